@@ -1,0 +1,40 @@
+"""A persistent compilation cache for JAX. These names are the whole public surface."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from jaxcache._events import Event, Stats, stats
+from jaxcache._faults import CacheError, CacheWarning
+
+if TYPE_CHECKING:
+    from jaxcache._cached_jit import cached_jit
+    from jaxcache._initialize import initialize_cache
+
+__version__ = "0.1.0"
+__all__ = [
+    "CacheError",
+    "CacheWarning",
+    "Event",
+    "Stats",
+    "cached_jit",
+    "initialize_cache",
+    "stats",
+]
+
+# These import JAX, which takes half a second that tools without a backend must not pay.
+_LAZY = {
+    "cached_jit": "_cached_jit",
+    "initialize_cache": "_initialize",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'jaxcache' has no attribute {name!r}")
+        value = getattr(importlib.import_module(f"jaxcache.{_LAZY[name]}"), name)
+        globals()[name] = value
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -1,0 +1,5 @@
+"""The only package that touches JAX's private modules, and the only one with version branches.
+
+Call `compat.problem()` before importing any other module from here: they import internals that
+a future JAX may lack.
+"""

@@ -1,0 +1,216 @@
+"""Puts our cache in the place of JAX's.
+
+JAX's `compile_or_get_cached` stays in charge, so PGLE, IR dumps, binary sharing and monitoring
+work as ever. Only the four functions through which it reaches its own cache are redirected.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import jax
+from jax._src import compilation_cache, compiler, distributed
+from jax._src.lib import xla_client
+from jax._src.lib.mlir import ir
+
+from jaxcache._adapter import executables
+
+_AUTOTUNE_OPTION = "xla_gpu_per_fusion_autotune_cache_dir"
+_PHASES = {
+    "/jax/core/compile/jaxpr_trace_duration": "trace",
+    "/jax/core/compile/jaxpr_to_mlir_module_duration": "lower",
+}
+
+
+@dataclasses.dataclass
+class Request:
+    """One program on its way to the compiler."""
+
+    function: str
+    backend: Any
+    module: Any
+    devices: Sequence[Any]
+    """In mesh order, which is the order that loading needs."""
+    host_callbacks: Sequence[Any]
+    trace_seconds: float
+    lower_seconds: float
+
+    @property
+    def spans_hosts(self) -> bool:
+        return len({device.process_index for device in self.devices}) > 1
+
+    @property
+    def is_loadable(self) -> bool:
+        """False when compiling for hardware that is not here."""
+        return type(self.backend).__name__ != "CompileOnlyPyClient"
+
+
+class Handler(contextlib.AbstractContextManager[Any], Protocol):
+    """The cache's side of one request. It is entered before and left after all of these."""
+
+    def autotune_folder(self) -> tuple[str | None, bool]:
+        """Where XLA's autotuning results are, and whether it may add to them."""
+
+    def key(self, options: Any) -> str | None: ...
+
+    def contains(self, key: str) -> bool: ...
+
+    def load(self, key: str, options: Any) -> tuple[Any, float] | None:
+        """The executable and the seconds it took to compile."""
+
+    def store(self, key: str, executable: Any, compile_seconds: float) -> bool: ...
+
+
+class _Local(threading.local):
+    handler: Handler | None = None
+
+    def __init__(self) -> None:
+        self.phases: dict[str, tuple[str, float]] = {}
+
+
+_local = _Local()
+_installed: dict[str, object] = {}
+
+
+def install(handler_for: Callable[[Request], Handler | None]) -> None:
+    """Hook JAX, once. A request with no handler takes JAX's own path. Starts no backend."""
+    mine = object()
+    if _installed.setdefault("hooks", mine) is not mine:
+        return
+    executables.install()
+    jax.monitoring.register_event_duration_secs_listener(_note_phase)
+    _redirect("_get_cache_key", _key)
+    _redirect("_is_executable_in_cache", lambda handler, backend, key: handler.contains(key))
+    _redirect("_cache_read", _read)
+    _redirect("_cache_write", _write)
+    original = compiler.compile_or_get_cached
+
+    @functools.wraps(original)
+    def compile_or_get_cached(
+        backend: Any,
+        computation: Any,
+        devices: Any,
+        compile_options: Any,
+        host_callbacks: Any,
+        executable_devices: Any,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        def run() -> Any:
+            return original(
+                backend,
+                computation,
+                devices,
+                compile_options,
+                host_callbacks,
+                executable_devices,
+                *args,
+                **kwargs,
+            )
+
+        name = ir.StringAttr(computation.operation.attributes["sym_name"]).value
+        request = Request(
+            name.removeprefix("jit_"),
+            backend,
+            computation,
+            executable_devices,
+            host_callbacks,
+            *_take_phases(name),
+        )
+        outer, _local.handler = _local.handler, handler_for(request)
+        try:
+            if _local.handler is None:
+                return run()
+            with _local.handler as handler:
+                compilation_cache.is_cache_used(backend)  # For its monitoring event.
+                return _run_with_autotune_folder(run, compile_options, *handler.autotune_folder())
+        finally:
+            _local.handler = outer
+
+    compiler.compile_or_get_cached = compile_or_get_cached
+
+
+def _redirect(name: str, replacement: Callable[..., Any]) -> None:
+    original = getattr(compiler, name)
+
+    @functools.wraps(original)
+    def redirected(*args: Any, **kwargs: Any) -> Any:
+        if _local.handler is None:
+            return original(*args, **kwargs)
+        return replacement(_local.handler, *args, **kwargs)
+
+    setattr(compiler, name, redirected)
+
+
+def _key(
+    handler: Handler, options: Any, *_: Any, override_fdo_profile: bytes | None = None, **__: Any
+) -> str | None:
+    if override_fdo_profile is not None:
+        options = executables.copy_options(options)
+        options.executable_build_options.fdo_profile = override_fdo_profile
+    return handler.key(options)
+
+
+def _read(handler: Handler, name: str, key: str, options: Any, *_: Any) -> tuple[Any, Any]:
+    return handler.load(key, options) or (None, None)
+
+
+def _write(
+    handler: Handler, key: str, seconds: float, name: str, backend: Any, executable: Any, *_: Any
+) -> None:
+    if handler.store(key, executable, seconds):
+        jax.monitoring.record_event("/jax/compilation_cache/cache_misses")
+
+
+def _run_with_autotune_folder(
+    run: Callable[[], Any], options: Any, folder: str | None, is_writable: bool
+) -> Any:
+    debug = options.executable_build_options.debug_options
+    wanted = getattr(jax.config, "jax_persistent_cache_enable_xla_caches", None) or ""
+    chosen = getattr(debug, _AUTOTUNE_OPTION, None)
+    # JAX's own choice of folder ends in the option's name. Any other is the user's, and stays.
+    if (
+        chosen is None
+        or (chosen and not chosen.endswith(_AUTOTUNE_OPTION))
+        or not (wanted == "all" or _AUTOTUNE_OPTION in wanted)
+    ):
+        return run()
+    setattr(debug, _AUTOTUNE_OPTION, folder or "")
+    if not folder:
+        return run()
+    # Hosts that autotune together must have one writer, or they read different results.
+    may_write = is_writable and distributed.global_state.process_id == 0
+    modes = xla_client.AutotuneCacheMode
+    debug.xla_gpu_experimental_autotune_cache_mode = modes.UPDATE if may_write else modes.READ
+    try:
+        return run()
+    except jax.errors.JaxRuntimeError as error:
+        if folder not in str(error):
+            raise
+    # XLA fails the compile when it cannot use the folder, as on a full disk.
+    setattr(debug, _AUTOTUNE_OPTION, "")
+    return run()
+
+
+def _note_phase(event: str, duration_secs: float, **details: str | int) -> None:
+    if event in _PHASES:
+        _local.phases[_PHASES[event]] = (str(details.get("fun_name", "")), duration_secs)
+
+
+def _take_phases(module_name: str) -> tuple[float, float]:
+    """How long this thread just spent tracing and lowering the program."""
+    phases, _local.phases = _local.phases, {}
+
+    def seconds(phase: str) -> float:
+        name, duration = phases.get(phase, ("", 0.0))
+        return duration if letters(module_name).endswith(letters(name)) else 0.0
+
+    return seconds("trace"), seconds("lower")
+
+
+def letters(name: str) -> str:
+    """What is left of a function's name in every spelling that JAX gives it."""
+    return "".join(filter(str.isalnum, name))

@@ -1,0 +1,114 @@
+"""A program's StableHLO, in a form that only changes when the program does."""
+
+import base64
+import hashlib
+import io
+import json
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax._src.interpreters import mlir
+from jax._src.lib.mlir import ir, passmanager
+
+# These refer to Python callables by address, and the compiler calls them.
+_OUTSIDE_THE_MODULE = {
+    "CustomSPMDPartitioning": "it uses custom_partitioning, whose rules are not in its StableHLO",
+    "InspectSharding": "it uses inspect_array_sharding, which only runs while compiling",
+}
+
+
+def canonical_bytes(module: Any) -> bytes:
+    """The bytecode without source locations."""
+    if jax.config.jax_compilation_cache_include_metadata_in_key:  # type: ignore[attr-defined]
+        return _bytecode(module.operation)
+    with module.context:
+        clone = module.operation.clone(ip=False)
+        data = _stripped(clone)
+        # Walking a module from Python is slow, so first look for the names in its bytes.
+        if any(target.encode() in data for target in _KERNEL_CLEANERS):
+            for target, call in _custom_calls(clone):
+                if target in _KERNEL_CLEANERS:
+                    _KERNEL_CLEANERS[target](call.attributes)
+            data = _bytecode(clone)
+        return data
+
+
+def reason_to_bypass(module: Any, canonical: bytes) -> str | None:
+    for target, reason in _OUTSIDE_THE_MODULE.items():
+        if target.encode() in canonical and target in custom_call_targets(module):
+            return reason
+    return None
+
+
+def custom_call_targets(module: Any) -> set[str]:
+    return {target for target, _ in _custom_calls(module.operation)}
+
+
+def _custom_calls(root: Any) -> list[tuple[str, Any]]:
+    calls = []
+
+    def visit(operation: Any) -> Any:
+        if operation.name == "stablehlo.custom_call":
+            calls.append((ir.StringAttr(operation.attributes["call_target_name"]).value, operation))
+        return ir.WalkResult.ADVANCE
+
+    root.operation.walk(visit)
+    return calls
+
+
+def _bytecode(operation: Any) -> bytes:
+    output = io.BytesIO()
+    operation.write_bytecode(output)
+    return output.getvalue()
+
+
+def _stripped(operation: Any) -> bytes:
+    passmanager.PassManager.parse("builtin.module(strip-debuginfo)").run(operation.operation)
+    return _bytecode(operation)
+
+
+def _kernel_digest(kernel: bytes, register_dialect: Callable[[Any], None] | None = None) -> str:
+    """A Pallas kernel is a module of its own, with its own locations, inside an attribute."""
+    with mlir.make_ir_context() as context:
+        context.allow_unregistered_dialects = True
+        try:
+            if register_dialect:
+                register_dialect(context)
+            kernel = _stripped(ir.Module.parse(kernel).operation)
+        except (ir.MLIRError, ImportError):
+            pass  # With its locations left in, the key is needlessly strict, but right.
+    return hashlib.sha256(kernel).hexdigest()
+
+
+def _clean_tpu_kernel(attributes: Any) -> None:
+    config = json.loads(ir.StringAttr(attributes["backend_config"]).value)
+    call = config.get("custom_call_config", {})
+    call.pop("debug_locations", None)
+    if "body" in call:
+        call["body"] = _kernel_digest(base64.b64decode(call["body"]))
+    attributes["backend_config"] = ir.StringAttr.get(json.dumps(config))
+
+
+def _clean_gpu_kernel(attributes: Any) -> None:
+    def register_triton(context: Any) -> None:
+        from jaxlib.triton import dialect
+
+        dialect.register_dialect(context)
+
+    for name in ("backend_config", "mhlo.backend_config"):
+        if name in attributes and isinstance(attributes[name], ir.DictAttr):
+            config = {item.name: item.attr for item in attributes[name]}
+            for field, register in (("ir", register_triton), ("module", None)):
+                if field in config:
+                    kernel = ir.StringAttr(config[field]).value_bytes
+                    config[field] = ir.StringAttr.get(_kernel_digest(kernel, register))
+                    config.pop("kernel_hash", None)  # A hash of the kernel with its locations.
+            attributes[name] = ir.DictAttr.get(config)
+
+
+_KERNEL_CLEANERS = {
+    "tpu_custom_call": _clean_tpu_kernel,
+    "__gpu$xla.gpu.triton": _clean_gpu_kernel,
+    "mosaic_gpu_v2": _clean_gpu_kernel,
+}

@@ -1,0 +1,105 @@
+"""Everything besides the program that decides what the compiler makes of it."""
+
+import functools
+import hashlib
+import importlib.util
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jaxlib
+from jax._src import cache_key, compiler, lib
+from jax._src.lib import xla_client
+
+from jaxcache._adapter.executables import copy_options
+from jaxcache._binaries import identify_binaries
+from jaxcache._xla_flags import flag_parts, is_irrelevant
+
+_CUDA_LIBRARIES = ("cuda_runtime", "cudnn", "cublas", "cufft", "cusolver", "cusparse")
+
+
+def environment_parts(backend: Any, devices: Sequence[Any]) -> dict[str, str]:
+    """The named parts of a key that describe this machine and process."""
+    parts = _hardware_parts(backend, tuple(devices)) | flag_parts(cache_key.get_flag_prefixes())
+    if custom := cache_key.custom_hook():
+        parts["JAX's custom_hook"] = _digest(custom.encode())
+    return parts
+
+
+def option_parts(options: Any) -> dict[str, str]:
+    options = copy_options(options)
+    debug = options.executable_build_options.debug_options
+    for name in _irrelevant_options():
+        value = getattr(debug, name)
+        setattr(debug, name, type(value)() if isinstance(value, str | int) else 0)
+    overrides = [item for item in options.env_option_overrides if not is_irrelevant(item[0])]
+    options.env_option_overrides = sorted(overrides, key=lambda item: item[0])
+    parts = {f"compiler option {name}": repr(value) for name, value in overrides}
+    # This holds the flags as XLA parsed them, also if the variable has changed since.
+    return parts | {"compile options": _digest(options.SerializeAsString())}
+
+
+def default_option_parts(backend: Any) -> dict[str, str]:
+    return option_parts(compiler.get_compile_options(1, 1, backend=backend))
+
+
+@functools.cache
+def _irrelevant_options() -> list[str]:
+    names = dir(xla_client.CompileOptions().executable_build_options.debug_options)
+    return [name for name in names if is_irrelevant(name)]
+
+
+@functools.lru_cache(maxsize=64)
+def _hardware_parts(backend: Any, devices: tuple[Any, ...]) -> dict[str, str]:
+    parts = {
+        "jax": jax.__version__,
+        "jaxlib": lib.version_str,
+        "compiler binary": _compiler_identity(backend.platform != "cpu"),
+        "backend": backend.platform,
+        "platform version": " ".join(backend.platform_version.split()),
+        "device kind": ", ".join(sorted({device.device_kind for device in devices})),
+        "device count": str(backend.device_count()),
+        "devices": ",".join(str(device.id) for device in devices),
+    }
+    try:
+        # On CPU this is all that tells one instruction set from another.
+        parts["topology"] = f"{xla_client.get_topology_for_devices(list(devices)).fingerprint():x}"
+    except jax.errors.JaxRuntimeError:
+        if backend.platform == "cpu":
+            raise
+    if backend.platform == "gpu" and lib.cuda_versions is not None:
+        for name in _CUDA_LIBRARIES:
+            try:
+                parts[name] = str(getattr(lib.cuda_versions, f"{name}_get_version")())
+            except (AttributeError, RuntimeError):
+                parts[name] = "unknown"
+    return parts
+
+
+@functools.cache
+def _compiler_identity(with_plugins: bool) -> str:
+    places = [Path(jaxlib.__file__).parent, *(_plugin_places() if with_plugins else ())]
+    return identify_binaries(places)
+
+
+def _plugin_places() -> Iterator[Path]:
+    """Where the GPU and TPU compilers are. By now the backend has imported what it uses."""
+    for name, module in sorted(sys.modules.copy().items()):
+        is_plugin = name.startswith("jax_") and name.endswith("_plugin") and "." not in name
+        if is_plugin or name.startswith("jax_plugins."):
+            yield from map(Path, getattr(module, "__path__", ()))
+    if tpu_library := os.environ.get("TPU_LIBRARY_PATH"):
+        yield Path(tpu_library)
+    elif spec := importlib.util.find_spec("libtpu"):
+        yield from map(Path, spec.submodule_search_locations or ())
+    for plugin in filter(None, os.environ.get("PJRT_NAMES_AND_LIBRARY_PATHS", "").split(",")):
+        yield Path(plugin.partition(os.pathsep)[2])
+    if lib.cuda_path:
+        yield Path(lib.cuda_path, "bin", "ptxas")
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]

@@ -1,0 +1,67 @@
+"""Which compiles in this process go through the cache, and into which store."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+
+from jaxcache import _events, _settings
+from jaxcache._adapter import compat, hooks
+from jaxcache._compile.compilation import Compilation
+from jaxcache._events import Event
+from jaxcache._store.store import Store
+
+
+class _Local(threading.local):
+    publish: Callable[[Event], None] | None = None
+
+
+_local = _Local()
+_store: Store | None = None
+_covers_everything = False
+_adopted_names: set[str] = set()
+
+
+def cover_everything(settings: _settings.Settings) -> None:
+    global _store, _covers_everything
+    _store, _covers_everything = Store(settings), True
+    if not settings.disable:
+        hooks.install(_handler_for)
+
+
+def current_store() -> Store | None:
+    """The store, set up from the environment if need be, or None while caching is off."""
+    global _store
+    if not compat.is_caching_allowed():
+        return None
+    if _store is None:
+        _store = Store(_settings.resolve(jax_config=compat.cache_options()))
+    if _store.settings.disable:
+        return None
+    hooks.install(_handler_for)
+    return _store
+
+
+@contextlib.contextmanager
+def covering(publish: Callable[[Event], None] = _events.record) -> Iterator[None]:
+    """Cache what this thread compiles inside the block, and hand its events to `publish`."""
+    outer, _local.publish = _local.publish, publish
+    try:
+        yield
+    finally:
+        _local.publish = outer
+
+
+def adopt(function: str) -> None:
+    """Cache programs of this name from now on.
+
+    A backward pass, or `.lower().compile()`, compiles after the call that set it up has
+    returned, when the name is all that ties it to the function.
+    """
+    _adopted_names.add(hooks.letters(function))
+
+
+def _handler_for(request: hooks.Request) -> Compilation | None:
+    if _covers_everything or _local.publish or hooks.letters(request.function) in _adopted_names:
+        if store := current_store():
+            return Compilation(store, request, _local.publish or _events.record)
+    return None

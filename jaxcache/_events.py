@@ -1,0 +1,79 @@
+"""What the cache did in this process."""
+
+import collections
+import dataclasses
+import os
+import threading
+import time
+from typing import Literal
+
+from jaxcache._faults import logger
+
+Outcome = Literal["skipped", "hit", "miss", "bypass"]
+
+# A server that compiles for ever must not grow for ever. The counters stay exact.
+_EVENTS_KEPT = 10_000
+
+
+@dataclasses.dataclass(kw_only=True)
+class Event:
+    """The first call of one function with one signature."""
+
+    function: str
+    outcome: Outcome = "miss"
+    reason: str = ""
+    """Why it was a miss or a bypass."""
+    trace_reason: str = ""
+    """Why `cached_jit` traced, if it did."""
+    key: str = ""
+    started: float = dataclasses.field(default_factory=time.time)
+    trace_seconds: float = 0.0
+    lower_seconds: float = 0.0
+    compile_seconds: float = 0.0
+    load_seconds: float = 0.0
+    seconds_saved: float = 0.0
+
+
+@dataclasses.dataclass(kw_only=True)
+class Stats:
+    """Counts for this process. A call that skipped tracing is also a hit."""
+
+    hits: int = 0
+    misses: int = 0
+    bypasses: int = 0
+    traces_skipped: int = 0
+    seconds_saved: float = 0.0
+    events: list[Event] = dataclasses.field(default_factory=list, repr=False)
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.lock = threading.Lock()
+        self.counts = Stats()
+        self.events: collections.deque[Event] = collections.deque(maxlen=_EVENTS_KEPT)
+
+
+_tally = _Tally()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_tally.reset)
+
+
+def record(event: Event) -> None:
+    with _tally.lock:
+        counts = _tally.counts
+        counts.hits += event.outcome in ("hit", "skipped")
+        counts.traces_skipped += event.outcome == "skipped"
+        counts.misses += event.outcome == "miss"
+        counts.bypasses += event.outcome == "bypass"
+        counts.seconds_saved += event.seconds_saved
+        _tally.events.append(event)
+    logger.debug("%s", event)
+
+
+def stats() -> Stats:
+    """A snapshot of what the cache has done in this process."""
+    with _tally.lock:
+        return dataclasses.replace(_tally.counts, events=list(_tally.events))

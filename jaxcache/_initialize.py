@@ -1,0 +1,62 @@
+"""`initialize_cache`: one line that caches every compile in the process."""
+
+import os
+
+from jaxcache import _settings
+from jaxcache._adapter import compat
+from jaxcache._faults import report_fault
+
+
+def initialize_cache(
+    path: str | os.PathLike[str] | None = None,
+    max_cache_size_bytes: int | float | str | None = None,
+    *,
+    readonly: bool | None = None,
+    strict: bool | None = None,
+    min_compile_time: float | str | None = None,
+    lock_timeout: float | str | None = None,
+) -> None:
+    """Cache every XLA compile in this process from now on.
+
+    It starts no backend, and may be called again: the last call's settings hold. An argument
+    left at None is taken from its `JAXCACHE_*` variable, or else has its default.
+
+    Args:
+        path: The cache directory. By default, the user's cache folder.
+        max_cache_size_bytes: Bytes, or a size such as "32GiB". 0 stores nothing, and -1 lifts
+            the bound. By default, 10 GiB.
+        readonly: Load, but never write.
+        strict: Raise `CacheError` on a cache fault, instead of warning.
+        min_compile_time: Do not store programs that compile in fewer seconds. By default, 0.
+        lock_timeout: The longest wait, in seconds, for another process that is compiling the
+            same program. By default, 600.
+
+    Raises:
+        ValueError: An argument or a variable has a value that is not valid.
+    """
+    arguments = {
+        "path": path,
+        "max_cache_size_bytes": max_cache_size_bytes,
+        "readonly": readonly,
+        "strict": strict,
+        "min_compile_time": min_compile_time,
+        "lock_timeout": lock_timeout,
+    }
+    settings = _settings.resolve(arguments, compat.cache_options())
+    if compat.problem():
+        fall_back(settings)
+    else:
+        from jaxcache._compile import activation
+
+        activation.cover_everything(settings)
+
+
+def fall_back(settings: _settings.Settings) -> None:
+    """Leave the program to JAX's own cache, since this JAX lacks something that we need."""
+    if not settings.disable:
+        report_fault(
+            "unsupported jax",
+            f"{compat.problem()}, so JAX's own cache is used instead. Upgrade jaxcache.",
+            strict=settings.strict,
+        )
+        compat.use_builtin_cache(settings)

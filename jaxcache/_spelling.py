@@ -1,0 +1,84 @@
+"""How people write sizes, switches, durations and paths. Each parser raises ValueError."""
+
+import math
+import numbers
+import os
+import re
+from decimal import Decimal
+from pathlib import Path
+
+_NUMBER = r"\+?((?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:e[+-]?\d{1,2})?)"
+_SIZE = re.compile(_NUMBER + r"\s*(?:([kmgt])(i?))?b?", re.ASCII)
+_DURATION = re.compile(_NUMBER + r"\s*([smhdw]?)", re.ASCII)
+_SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_SWITCHES = dict.fromkeys(["1", "true", "yes", "on"], True) | dict.fromkeys(
+    ["0", "false", "no", "off"], False
+)
+
+
+def clean(text: str) -> str:
+    """Drop what shells, `.env` files and Windows line ends leave around a value."""
+    text = text.strip()
+    if len(text) >= 2 and text[0] == text[-1] and text[0] in "'\"":
+        text = text[1:-1].strip()
+    return text
+
+
+def _words(value: object) -> str:
+    # `split` also folds the no-break spaces that come with text pasted from a page.
+    is_spelled = isinstance(value, str | numbers.Real) and not isinstance(value, bool)
+    return " ".join(clean(str(value)).lower().split()) if is_spelled else ""
+
+
+def parse_size(value: object) -> float:
+    """Bytes, or infinity for no bound."""
+    text = _words(value)
+    if text in ("-1", "-1.0", "unlimited"):
+        return math.inf
+    match = _SIZE.fullmatch(text)
+    if not match:
+        raise ValueError(
+            "a number of bytes (1000000, 1e9), a number with a unit (500MB, 1.5 GiB, 2G), "
+            "0 to store nothing, or -1 or 'unlimited' for no bound"
+        )
+    number, prefix, binary = match.groups()
+    power = "kmgt".index(prefix) + 1 if prefix else 0
+    return int(Decimal(number) * (1024 if binary else 1000) ** power)
+
+
+def parse_switch(value: object) -> bool:
+    if isinstance(value, bool):
+        return value
+    if _words(value) not in _SWITCHES:
+        raise ValueError("1, true, yes or on; or 0, false, no or off")
+    return _SWITCHES[_words(value)]
+
+
+def parse_duration(value: object) -> float:
+    """Seconds."""
+    match = _DURATION.fullmatch(_words(value))
+    if not match:
+        raise ValueError("a number of seconds (90, 0.5), or one with a unit (30s, 10m, 2h, 7d, 4w)")
+    return float(match[1]) * _SECONDS_IN[match[2]]
+
+
+def parse_path(value: object) -> Path:
+    """An absolute path, so that a later `chdir` does not move the cache."""
+    text = os.fsdecode(value) if isinstance(value, str | bytes | os.PathLike) else ""
+    if not text or "\0" in text or is_url(text):
+        raise ValueError("the path of a directory")
+    return Path(os.path.expanduser(text)).absolute()
+
+
+def is_url(value: object) -> bool:
+    return isinstance(value, str) and re.match(r"[a-zA-Z][\w+.:-]+://", value) is not None
+
+
+def format_size(size: float) -> str:
+    if size == math.inf:
+        return "unlimited"
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if size < 1024:
+            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1024
+    return f"{size:.1f} TiB"

@@ -1,0 +1,1 @@
+"""Named, checksummed entries in a bounded directory. Knows bytes and files, and never JAX."""

@@ -1,0 +1,127 @@
+"""Files that one thread of one process holds: locks, temporary files and the ledger.
+
+The operating system drops a lock when its owner dies, so "nobody holds it" means "left behind",
+with no clock involved.
+"""
+
+import contextlib
+import errno
+import os
+import stat
+import time
+from collections.abc import Iterator
+
+SAFE_OPEN = sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
+"""Follow no link, and do not hang on a pipe that someone put in a file's place."""
+
+_NO_FLOCK = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL}
+
+# Keeps threads apart even where the file system has no locks.
+_held: dict[str, "HeldFile"] = {}
+
+
+class HeldFile:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.fd = -1
+        self.is_locked = False
+        """False where the file system has no locks: other processes may then hold it too."""
+
+    @classmethod
+    def try_hold(cls, path: str, mode: int) -> "HeldFile | None":
+        """Create or open the file and lock it, or return None if another holds it."""
+        file = cls(path)
+        is_ours = False
+        try:
+            is_ours = _held.setdefault(path, file) is file and file._open_and_lock(mode)
+        finally:
+            if not is_ours:
+                file.release()
+        return file if is_ours else None
+
+    def _open_and_lock(self, mode: int) -> bool:
+        import filelock  # Hits take no lock, and so need not pay for this import.
+
+        try:
+            self.fd = os.open(self.path, os.O_RDWR | os.O_CREAT | SAFE_OPEN, mode)
+        except OSError as error:
+            if error.errno != errno.ELOOP:
+                raise
+            os.unlink(self.path)
+            return False
+        try:
+            if not filelock.lock_descriptor(self.fd, blocking=False):
+                return False
+            self.is_locked = True
+        except OSError as error:
+            if error.errno not in _NO_FLOCK:
+                raise
+        status = os.fstat(self.fd)
+        try:
+            # The last owner unlinks before it unlocks; a lock on that dead file excludes nobody.
+            if not os.path.samestat(status, os.lstat(self.path)):
+                return False
+        except FileNotFoundError:
+            return False
+        if status.st_nlink > 1 or not stat.S_ISREG(status.st_mode):
+            os.unlink(self.path)  # Writing through a hard link would change a file elsewhere.
+            return False
+        if stat.S_IMODE(status.st_mode) != mode and hasattr(os, "fchmod"):
+            with contextlib.suppress(OSError):  # Not ours, or a file system without modes.
+                os.fchmod(self.fd, mode)
+        return True
+
+    def write(self, data: bytes) -> None:
+        view = memoryview(data)
+        while view:
+            view = view[os.write(self.fd, view) :]
+
+    def rename(self, destination: str) -> None:
+        self._close_on_windows()
+        os.replace(self.path, destination)
+
+    def remove(self) -> None:
+        try:
+            with contextlib.suppress(OSError):
+                # After an `rm -r` of the cache, the path may be another owner's new lock.
+                if self.fd < 0 or os.path.samestat(os.fstat(self.fd), os.lstat(self.path)):
+                    self._close_on_windows()
+                    os.unlink(self.path)
+        finally:
+            self.release()
+
+    def release(self) -> None:
+        self._close()
+        if _held.get(self.path) is self:
+            del _held[self.path]
+
+    def _close(self) -> None:
+        fd, self.fd = self.fd, -1
+        if fd >= 0:
+            with contextlib.suppress(OSError):  # A late write error; the checksum will tell.
+                os.close(fd)
+
+    def _close_on_windows(self) -> None:
+        if os.name == "nt":  # It neither renames nor deletes an open file.
+            self._close()
+
+
+def attempts(timeout: float, longest_pause: float) -> Iterator[float]:
+    """Yield the time waited so far, pausing in between. Polling keeps Ctrl-C working."""
+    start, pause = time.monotonic(), longest_pause / 50
+    yield 0.0
+    while time.monotonic() - start < timeout:
+        time.sleep(pause)
+        pause = min(pause * 1.5, longest_pause)
+        yield time.monotonic() - start
+
+
+def _forget_after_fork() -> None:
+    # A child that kept the descriptors would keep the locks alive after their owner's death.
+    for file in list(_held.values()):
+        file.release()
+        file.path = ""  # If the child unwinds the parent's frames, it must not delete the file.
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_after_fork)

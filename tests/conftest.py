@@ -1,0 +1,19 @@
+import os
+import tempfile
+
+import pytest
+from harness import Project
+
+# Nothing from the caller's shell may steer the tests, or land in their real cache.
+for name in list(os.environ):
+    if name.startswith(("JAXCACHE_", "JAX_COMPILATION_CACHE")):
+        del os.environ[name]
+_scratch = tempfile.TemporaryDirectory()
+os.environ["JAXCACHE_DIR"] = _scratch.name
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = Project(tmp_path)
+    yield project
+    project.stop_processes()

@@ -1,0 +1,129 @@
+"""Runs programs as a user would: from real files, in fresh processes, on a real cache."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import jaxcache
+from jaxcache._store import entry, ledger
+
+FOUR_DEVICES = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
+PRELUDE = """\
+import os, sys
+import jax, jax.numpy as jnp, numpy as np
+import jaxcache
+from jaxcache import cached_jit
+from probe import show
+"""
+
+
+class Project:
+    def __init__(self, root):
+        self.root = root
+        self.cache = root / "cache"
+        self.source = root / "source"
+        self.source.mkdir(parents=True)
+        self._processes = []
+
+    def write(self, name, text):
+        path = self.source / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text), encoding="utf-8")
+        return path
+
+    def script(self, text, name="main.py"):
+        return self.write(name, PRELUDE + textwrap.dedent(text))
+
+    def environment(self, **variables):
+        search = [Path(__file__).parent, Path(jaxcache.__file__).parent.parent]
+        environment = os.environ | {
+            "JAXCACHE_DIR": self.cache,
+            "PYTHONPATH": os.pathsep.join(map(str, search)),
+            "PYTHONDONTWRITEBYTECODE": "1",
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # Several processes share one GPU.
+            **variables,
+        }
+        return {name: str(value) for name, value in environment.items() if value is not None}
+
+    def start(self, *arguments, **variables):
+        process = subprocess.Popen(
+            [sys.executable, *map(str, arguments or ["main.py"])],
+            cwd=self.source,
+            env=self.environment(**variables),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        self._processes.append(process)
+        return process
+
+    def run(self, *arguments, check=True, **variables):
+        return finish(self.start(*arguments, **variables), check)
+
+    def plain(self, *arguments, **variables):
+        """The same program on plain JAX."""
+        return self.run(*arguments, **variables | {"JAXCACHE_DISABLE": 1})
+
+    def cold_and_warm(self, text, **variables):
+        """Run a script plain, cold and warm; check the results and that warm compiles nothing."""
+        self.script(text)
+        plain, cold, warm = self.plain(**variables), self.run(**variables), self.run(**variables)
+        assert plain.shown
+        assert cold.shown == plain.shown
+        assert warm.shown == plain.shown
+        assert cold.misses > 0
+        assert (warm.misses, warm.bypasses) == (0, 0), warm.events
+        assert cold.warnings == warm.warnings == []
+        return cold, warm
+
+    def entries(self, kind="program"):
+        return sorted(self.cache.glob(f"jaxcache-v1/entries/*.{kind}"))
+
+    def stop_processes(self):
+        for process in self._processes:
+            process.kill()
+            process.communicate()
+
+
+def finish(process, check=True):
+    stdout, stderr = process.communicate(timeout=300)
+    assert not check or process.returncode == 0, stderr
+    reports = re.findall(r"^REPORT (.*)$", stdout, re.MULTILINE)
+    return SimpleNamespace(
+        **json.loads(reports[-1] if reports else "{}"),
+        stdout=re.sub(r"(?m)^REPORT .*\n", "", stdout),
+        stderr=stderr,
+        returncode=process.returncode,
+        warnings=re.findall(r"CacheWarning: (.*)", stderr),
+    )
+
+
+def audit(cache, bound=float("inf")):
+    """Only whole entries, nothing left behind, within the bound, and all of it in the ledger."""
+    root = cache / "jaxcache-v1"
+    assert list((root / "tmp").iterdir()) == []
+    for path in (root / "entries").iterdir():
+        entry.decode(path.name, path.read_bytes()).payload()
+    used = sum(path.stat().st_size for path in root.rglob("*") if path.is_file())
+    assert used <= bound
+    assert used <= ledger.peek(root / "ledger").used
+
+
+def wait_until(condition, timeout=120):
+    deadline = time.monotonic() + timeout
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
