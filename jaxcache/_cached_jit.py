@@ -50,7 +50,7 @@ class CachedFunction(Generic[P, R]):
         else:
             from jaxcache._first_call import Calls
 
-            self._calls = Calls(fun, self._jitted, jit_options, skip_tracing, depends_on)
+            self._calls = Calls(fun, self._jitted, skip_tracing, depends_on)
         self.__call__ = self._calls.dispatcher if self._calls else self._jitted  # type: ignore
 
     if TYPE_CHECKING:

@@ -56,7 +56,7 @@ def test_it_binds_as_a_method():
 
 def test_it_pickles_and_copies():
     assert pickle.loads(pickle.dumps(power)) is power is copy.deepcopy(power)
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(cached_jit(jnp.sin)))(X), jnp.sin(X))
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(cached_jit(abs)))(-X), X)
     local = pickle.loads(cloudpickle.dumps(cached_jit(lambda x, n: x[:n], static_argnums=1)))
     np.testing.assert_array_equal(local(X, 2), X[:2])
 

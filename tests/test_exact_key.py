@@ -119,6 +119,7 @@ def test_a_pallas_kernel_counts_without_its_comments(project, platform, options)
             import hashlib
             from jax.experimental import pallas as pl
             from jax.experimental.pallas import mosaic_gpu, triton
+            import jax._src.pallas.mosaic_gpu.pallas_call_registration
             from jaxcache._adapter.stablehlo import canonical_bytes
             {comment}
             def kernel(x, out):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from jax._src import core
+from jax._src import core, util
 from jax._src.lib import _jax
 
 CallResult = tuple[Any, Any, bool]
@@ -31,3 +31,8 @@ def clear(twin: Any) -> None:
 
 def is_under_transformation() -> bool:
     return not core.trace_state_clean()
+
+
+def clear_with_jaxs_caches(owner: Any) -> None:
+    """Have `jax.clear_caches()` call `owner.cache_clear()`, for as long as the owner lives."""
+    util.register_cache(owner, "cached_jit")

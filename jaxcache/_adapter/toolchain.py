@@ -42,8 +42,12 @@ def option_parts(options: Any) -> dict[str, str]:
     return parts | {"compile options": _digest(options.SerializeAsString())}
 
 
-def default_option_parts(backend: Any) -> dict[str, str]:
-    return option_parts(compiler.get_compile_options(1, 1, backend=backend))
+def default_parts() -> dict[str, str]:
+    """The parts that any program on the default backend would have."""
+    devices = jax.devices()
+    backend = devices[0].client
+    options = compiler.get_compile_options(1, 1, backend=backend)
+    return environment_parts(backend, devices) | option_parts(options)
 
 
 @functools.cache

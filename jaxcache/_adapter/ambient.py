@@ -1,0 +1,86 @@
+"""The state of JAX that any trace may read: options, context managers, and its own memos."""
+
+import contextlib
+import gc
+import itertools
+import re
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+from jax._src import config, core, tree_util, util
+from jax.extend.core import ClosedJaxpr
+
+# Options that steer logs, caches, and the set-up of backends, which are described once started.
+_IRRELEVANT = re.compile(
+    r"jax_(compilation_cache|persistent_cache|raise_persistent|log_|logging|explain_cache|debug_log"
+    r"|traceback_filtering|pprint|platform|mtls|cross_host|num_cpu|pjrt_client|\w+_visible_devices)"
+)
+_NEED_A_TRACE = (
+    "jax_compilation_cache_expect_pgle",
+    "jax_compilation_cache_include_metadata_in_key",
+    "jax_debug_key_reuse",
+    "jax_disable_jit",
+    "jax_dump_ir_to",
+    "jax_enable_pgle",
+    "jax_no_tracing",
+)
+_TRACE_CACHES = re.compile("trace_to_jaxpr|closure_convert|reduction_jaxpr")
+_NOT_KEYS = (
+    *(types.FunctionType, type, types.ModuleType, type(tree_util.tracing_registry)),
+    *(core.Jaxpr, ClosedJaxpr, core.AbstractValue),
+)
+_MAX_SCANNED = 200_000
+_unique = itertools.count(1_000_000)
+
+
+def options() -> dict[str, object]:
+    return {name: value for name, value in jax.config.values.items() if not _IRRELEVANT.match(name)}
+
+
+def option_that_needs_a_trace() -> str | None:
+    return next((name for name in _NEED_A_TRACE if getattr(jax.config, name, False)), None)
+
+
+def contexts() -> dict[str, list[object]]:
+    """The context managers in force, such as the mesh, which are not among the options."""
+    options, found = jax.config.values, dict[str, list[object]]()
+    for name, value in zip(config.trace_context_names(), config.trace_context(), strict=True):
+        if name not in options and name != "axis_env_state" and value is not None:
+            found.setdefault(name, []).append(value)
+    return found
+
+
+@contextlib.contextmanager
+def memos_bypassed() -> Iterator[None]:
+    """Make JAX trace everything anew inside the block, and leave its caches as they are.
+
+    This option is in the key of each of those caches, and without PGLE it does nothing else.
+    """
+    with config.pgle_profiling_runs(next(_unique)):
+        yield
+
+
+def memoized_callables() -> list[object] | None:
+    """The callables that JAX holds a trace of, or holds as static arguments; None if too many.
+
+    The caches' own `cache_keys()` crashes the process, so this asks the garbage collector.
+    """
+    level = []
+    for cache, name in list(util._caches.items()):
+        if _TRACE_CACHES.search(name):
+            level.append(getattr(cache.cache_clear, "__self__", None))
+    found, seen = [], set()
+    for _ in range(9):
+        fresh = {id(item): item for item in gc.get_referents(*level) if id(item) not in seen}
+        seen.update(fresh)
+        if len(seen) > _MAX_SCANNED:
+            return None
+        found += [item for item in fresh.values() if callable(item) and not _is(item, type)]
+        level = [item for item in fresh.values() if not _is(item, _NOT_KEYS)]
+    return found
+
+
+def _is(value: object, classes: Any) -> bool:
+    return issubclass(type(value), classes)

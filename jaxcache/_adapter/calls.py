@@ -1,0 +1,94 @@
+"""The arguments of one call, as `jax.jit` sees them."""
+
+import dataclasses
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+from jax._src import config, core, dispatch, pjit, tree_util
+
+
+@dataclasses.dataclass
+class Call:
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    leaves: list[Any]
+    avals: tuple[Any, ...]
+    placements: tuple[Any, ...]
+    """For each leaf, None if JAX may put it anywhere, else its sharding and layout."""
+    signature: Any
+    mesh: Any
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for two calls in this process that take the same executable."""
+        return self.signature, self.avals, self.placements, self.mesh, config.trace_context()
+
+    @property
+    def is_runnable(self) -> bool:
+        try:
+            for leaf in self.leaves:
+                dispatch.check_arg(leaf)
+        except TypeError:
+            return False
+        return not any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in self.leaves)
+
+
+def parse(jitted: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
+    """None for arguments that are not plain arrays. JAX then handles them, or says what is wrong."""
+    info = jitted._jit_info
+    try:
+        signature, leaves = pjit.jax_jit.parse_arguments(
+            args,
+            tuple(kwargs.values()),
+            tuple(kwargs),
+            info.static_argnums,
+            info.static_argnames,
+            tree_util.tracing_registry,
+        )
+        avals = tuple(map(core.shaped_abstractify, leaves))
+        if any(type(aval) is not core.ShapedArray for aval in avals) or any(
+            isinstance(leaf, core.Tracer) for leaf in leaves
+        ):
+            return None
+        placements = tuple(map(_placement, leaves))
+        call = Call(args, kwargs, leaves, avals, placements, signature, pjit.get_ctx_mesh(False))
+        hash(call.identity)
+    except Exception:
+        return None
+    return call
+
+
+def _placement(leaf: Any) -> tuple[Any, Any] | None:
+    sharding = getattr(leaf, "sharding", None)
+    if sharding is None or (not getattr(leaf, "_committed", True) and sharding.num_devices == 1):
+        return None
+    layout = getattr(getattr(leaf, "format", None), "layout", None)
+    if layout is not None and pjit.pxla.is_default_layout(layout, sharding, jax.typeof(leaf)):
+        layout = None
+    return sharding, layout
+
+
+def structure(jitted: Any, call: Call) -> list[tuple[str, bool, Any]]:
+    """For each argument: its name, whether it is static, and its value if so, else its treedef."""
+    info = jitted._jit_info
+    parameters = info.fun_signature.parameters.values() if info.fun_signature else ()
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    static = {index % max(1, len(call.args)) for index in info.static_argnums if index < len(call.args)}
+    arguments = [
+        (names[index] if index < len(names) else f"args[{index}]", index in static, value)
+        for index, value in enumerate(call.args)
+    ]
+    arguments += [(name, name in info.static_argnames, call.kwargs[name]) for name in call.kwargs]
+    flatten = tree_util.tracing_registry.flatten
+    return [
+        (name, is_static, value if is_static else flatten(value)[1])
+        for name, is_static, value in arguments
+    ]
+
+
+def distinct_placements(call: Call) -> tuple[Any, ...]:
+    """The placements in short: each distinct one, and for each leaf which of them it has."""
+    numbers: dict[Any, int] = {}
+    indices = tuple(numbers.setdefault(place, len(numbers)) for place in call.placements)
+    return tuple(place and (place[0], repr(place[1])) for place in numbers), indices

@@ -1,0 +1,138 @@
+"""All that surrounds an executable, so that it can be called with no trace behind it."""
+
+import dataclasses
+import re
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax._src import api_util, effects, pjit
+from jax._src.interpreters import pxla
+from jax._src.lax import linalg
+from jax._src.lib import xla_client
+
+from jaxcache._adapter import stablehlo
+from jaxcache._adapter.calls import Call
+from jaxcache._adapter.dispatch import CallResult
+from jaxcache._declined import Declined
+
+# Lowering can set up a custom call's target. For these we know that it does not, or how it does.
+_COMPILER_TARGETS = re.compile(
+    r"Sharding|SPMD\w+|xla\.sdy\..*|(mhlo|stablehlo|chlo)\..*|LayoutConstraint|\w*TopK|Qr|Eigh"
+    r"|annotate_device_placement|LuDecomposition|ProductOfElementaryHouseholderReflectors"
+    r"|tpu_custom_call|__gpu\$xla\.gpu\.triton|__cudnn\$.*|AllocateBuffer|shape_assertion"
+)
+_RUNTIME_TARGETS = re.compile(
+    r"lapack_\w+|cpu_\w+_ffi|dce_sink|tridiagonal_solve_perturbed_ffi"
+    r"|xla_ffi_(partitioned_)?python_[cg]pu_callback|(cu|hip)(solver|blas|sparse)?_\w+_ffi"
+)
+_NOT_STORED = ("xla_executable", "host_callbacks", "keepalive", "all_args_info", "pgle_profiler")
+
+
+@dataclasses.dataclass
+class Surroundings:
+    fields: dict[str, Any]
+    out_tree: Any
+    targets: list[str]
+    host_callbacks: list[Any]
+    constants: list[Any]
+    """Closed-over arrays that JAX passes as hidden arguments."""
+
+    @property
+    def backend(self) -> Any:
+        return self.fields["backend"]
+
+    @property
+    def devices(self) -> Any:
+        return self.fields["device_list"]
+
+
+def module_of(lowered: Any) -> Any:
+    return lowered._lowering.stablehlo()
+
+
+def constants_of(lowered: Any) -> list[Any]:
+    return list(lowered._lowering.const_args)
+
+
+def surroundings(lowered: Any, compiled: Any) -> Surroundings:
+    unloaded = compiled._executable._unloaded_executable
+    if unloaded.mut is not None:
+        raise Declined("it uses mutable array references")
+    types = filter(None, (getattr(lowered, name, None) for name in ("_in_types", "_out_types")))
+    if any(aval.is_high for _, avals in types for aval in avals):
+        raise Declined("it uses values of an extension type")
+    if not unloaded.device_list.is_fully_addressable:
+        raise Declined("it spans several hosts, which must agree on whether to compile")
+    targets = sorted(stablehlo.custom_call_targets(module_of(lowered)))
+    for target in targets:
+        if not (_COMPILER_TARGETS.fullmatch(target) or _RUNTIME_TARGETS.fullmatch(target)):
+            raise Declined(f"it uses the custom call {target!r}, which lowering may set up")
+    names = [field.name for field in dataclasses.fields(unloaded) if field.name not in _NOT_STORED]
+    fields = {name: getattr(unloaded, name) for name in names}
+    callbacks = list(unloaded.host_callbacks)
+    return Surroundings(fields, lowered.out_tree, targets, callbacks, constants_of(lowered))
+
+
+def prepare_targets(around: Surroundings) -> None:
+    """Do what lowering would have done for the custom calls. Without it, LAPACK calls crash."""
+    if needed := set(filter(_RUNTIME_TARGETS.fullmatch, around.targets)):
+        platforms = ["cpu"] if around.backend.platform == "cpu" else ["CUDA", "ROCM"]
+        for platform in platforms:
+            needed -= xla_client.custom_call_targets(platform).keys()
+        if needed:
+            raise Declined(f"the custom call {min(needed)!r} is not registered yet")
+    if any(target.startswith("lapack_") or "solver_" in target for target in around.targets):
+        linalg.initialize_lapack()
+
+
+class Program:
+    """A loaded executable, called as `jax.jit` calls its own."""
+
+    def __init__(self, around: Surroundings, executable: Any) -> None:
+        self._out_tree = around.out_tree
+        self._executable = pxla.UnloadedMeshExecutable(
+            **around.fields,
+            xla_executable=executable,
+            host_callbacks=around.host_callbacks,
+            keepalive=around.host_callbacks,
+            all_args_info=None,
+            pgle_profiler=None,
+        ).load()
+        self._constants = self._executable.shard_const_args(around.constants)
+
+    def run(self, function: Callable[..., Any], call: Call) -> CallResult:
+        try:
+            outputs = self._executable.unsafe_call(*self._constants, *call.leaves)
+        except api_util.InternalFloatingPointError as error:
+            api_util.maybe_recursive_nan_check(error, function, call.args, call.kwargs)
+            raise
+        fast_path = pjit._get_fastpath_data(
+            self._executable, self._out_tree, call.leaves, outputs, (), (), None, self._constants
+        )
+        return self._out_tree.unflatten(outputs), fast_path, False
+
+
+def handle_of(value: object) -> tuple[Any, ...] | None:
+    """A name that finds this device or backend in another process, if it is one."""
+    cls = type(value)
+    if issubclass(cls, xla_client.Device):
+        return "device", value.client.platform, value.id  # type: ignore[attr-defined]
+    if issubclass(cls, xla_client.Client):
+        return "backend", value.platform  # type: ignore[attr-defined]
+    return None
+
+
+def from_handle(kind: str, platform: str, device_id: int | None = None) -> Any:
+    devices = jax.devices(platform)
+    if kind == "backend":
+        return devices[0].client
+    for device in devices:
+        if device.id == device_id:
+            return device
+    raise LookupError(f"this process has no {platform} device with id {device_id}")
+
+
+def is_singleton_type(cls: type) -> bool:
+    """Whether JAX compares its instances by identity, so that a copy would not do."""
+    return issubclass(cls, effects.Effect) or cls.__name__.endswith(("Singleton", "AbstractToken"))

@@ -1,0 +1,201 @@
+"""One first call's dealings with shortcuts: follow one if it holds, else trace and leave one."""
+
+import contextlib
+import gc
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from jaxcache._adapter import ambient, executables, programs, stablehlo, toolchain
+from jaxcache._adapter import values as jax_values
+from jaxcache._adapter.calls import Call
+from jaxcache._adapter.programs import Program, Surroundings
+from jaxcache._compile.key import digest_of, entry_name
+from jaxcache._compile.loading import load_executable
+from jaxcache._declined import Declined
+from jaxcache._events import Event
+from jaxcache._faults import CacheError, describe_error
+from jaxcache._shortcut import arrays, history, pickling, records
+from jaxcache._shortcut.recorder import Recorder
+from jaxcache._shortcut.records import Found, GuardList
+from jaxcache._shortcut.subject import Subject
+from jaxcache._store.store import Store
+
+
+class Attempt:
+    def __init__(
+        self,
+        store: Store,
+        function: Callable[..., Any],
+        jitted: Any,
+        call: Call,
+        depends_on: Sequence[object],
+    ) -> None:
+        self._store = store
+        self._jitted = jitted
+        self._call = call
+        self._started, self._start = time.time(), time.perf_counter()
+        self.reason = ""
+        """Why this call is traced."""
+        self.trace_seconds = self.lower_seconds = 0.0
+        with _no_garbage_collection():
+            self._subject = self._step(lambda: Subject(function, jitted, call, depends_on))
+            self._found = self._subject and self._step(self._find)
+
+    def _step(self, step: Callable[[], Any]) -> Any:
+        """Whatever goes wrong with a shortcut costs a trace, and nothing more."""
+        try:
+            return step()
+        except CacheError:
+            raise
+        except Declined as reason:
+            self.reason = str(reason)
+        except Exception as error:
+            self.reason = f"the shortcut failed ({describe_error(error)})"
+            import os,traceback; os.environ.get("JCDEBUG") and traceback.print_exc()  # DEBUG
+        return None
+
+    def _find(self) -> Found:
+        found = records.find(self._store, self._subject)
+        if isinstance(found, str):
+            raise Declined(found or history.what_changed(self._store, self._subject))
+        return found
+
+    @property
+    def stored_key(self) -> str | None:
+        """The key of the stored program that a valid shortcut leads to, if there is one."""
+        key = self._found and self._found.header["key"]
+        return key if key and entry_name(key) in self._store else None
+
+    def follow(self) -> tuple[Program, Event] | None:
+        if self._found and self._store.settings.verify:
+            self.reason = "JAXCACHE_VERIFY is on"
+            return None
+        return self._found and self._step(self._load)
+
+    def _load(self) -> tuple[Program, Event]:
+        header = self._found.header
+        around = pickling.loads(self._found.payload, self._found.fingerprinter)
+        if _hardware(around) != header["hardware"]:
+            raise Declined("its shortcut is for other hardware")
+        programs.prepare_targets(around)
+        loaded = load_executable(
+            self._store, header["key"], around.backend, around.devices, None, around.host_callbacks
+        )
+        if isinstance(loaded, str):
+            self._store.remove(self._found.name)
+            raise Declined(loaded or "its program was evicted")
+        program = Program(around, loaded.executable)
+        spent = time.perf_counter() - self._start
+        return program, Event(
+            function=self._subject.name,
+            outcome="skipped",
+            key=header["key"],
+            started=self._started,
+            load_seconds=spent,
+            seconds_saved=max(0.0, header["trace_seconds"] + loaded.compile_seconds - spent),
+        )
+
+    def trace(self) -> Callable[[], Any]:
+        """Trace and lower, raising what that raises. Return the rest: compile, leave a shortcut."""
+        wants_recording = self._subject and self._store.is_writable
+        recorder = self._step(lambda: Recorder(self._subject)) if wants_recording else None
+        lowered = recorder.record(self._lower) if recorder else self._lower()
+        recorded = recorder and self._step(lambda: self._conclude(recorder, lowered))
+
+        def finish() -> Any:
+            compiled = lowered.compile()
+            if self._found and self._store.settings.verify:
+                self._verify(lowered, compiled)
+            if recorder and recorded:
+                self._step(lambda: self._save(recorder, *recorded, lowered, compiled))
+            return compiled
+
+        return finish
+
+    def annotate(self, event: Event) -> None:
+        event.started, event.trace_reason = self._started, self.reason
+        event.trace_seconds, event.lower_seconds = self.trace_seconds, self.lower_seconds
+
+    def _lower(self) -> Any:
+        start = time.perf_counter()
+        traced = self._jitted.trace(*self._call.args, **self._call.kwargs)
+        middle = time.perf_counter()
+        lowered = traced.lower()
+        self.trace_seconds += middle - start
+        self.lower_seconds += time.perf_counter() - middle
+        return lowered
+
+    def _conclude(self, recorder: Recorder, lowered: Any) -> tuple[GuardList, Any]:
+        """The guards, and the second lowering if it took one."""
+        recorder.check()
+        second = None
+        if doubt := recorder.reason_to_doubt():
+            if mutator := recorder.unseen_code_that_may_mutate():
+                raise Declined(f"{doubt}, and tracing {mutator} again could change its state")
+            with ambient.memos_bypassed():
+                second = recorder.record(self._lower)
+            recorder.check()
+            if _substance(second) != _substance(lowered):
+                raise Declined(f"{doubt}, and a fresh trace gives another program")
+        values = recorder.guards()
+        return GuardList(tuple(values), tuple(values.values()), recorder.reader.hints), second
+
+    def _save(
+        self, recorder: Recorder, recorded: GuardList, second: Any, lowered: Any, compiled: Any
+    ) -> None:
+        key = executables.key_of(compiled.runtime_executable())
+        if key is None and second is not None:
+            # JAX compiled it before the cache was on, and what has run cannot be serialized.
+            with ambient.memos_bypassed():
+                key = executables.key_of(second.compile().runtime_executable())
+        if key is None or entry_name(key) not in self._store:
+            raise Declined("its program is not stored")
+        around = programs.surroundings(lowered, compiled)
+        payload = pickling.dumps(around, recorder.fingerprinter)
+        header = {
+            "key": key,
+            "hardware": _hardware(around),
+            "trace_seconds": (self.trace_seconds + self.lower_seconds) / (2 if second else 1),
+        }
+        history.remember(self._store, self._subject, key)
+        records.save(self._store, self._subject, recorded, header, payload)
+
+    def _verify(self, lowered: Any, compiled: Any) -> None:
+        around = self._step(lambda: pickling.loads(self._found.payload, self._found.fingerprinter))
+        key = executables.key_of(compiled.runtime_executable())
+        if around is None or key is None or _hardware(around) != self._found.header["hardware"]:
+            return
+        constants = _digests(programs.constants_of(lowered))
+        if key != self._found.header["key"] or constants != _digests(around.constants):
+            self._store.remove(self._found.name)
+            raise CacheError(
+                f"The shortcut for {self._subject.name!r} passed all its guards, but tracing gives "
+                "another program. The function reads something that jaxcache cannot see: name it "
+                "in depends_on, or pass skip_tracing=False."
+            )
+
+
+@contextlib.contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """The walk's short-lived tuples would set off a full collection, which outlasts the walk."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _hardware(around: Surroundings) -> str:
+    return digest_of(toolchain.environment_parts(around.backend, around.devices))
+
+
+def _digests(constants: list[Any]) -> list[bytes]:
+    return [arrays.content_digest(jax_values.to_host(constant)) for constant in constants]
+
+
+def _substance(lowered: Any) -> tuple[Any, ...]:
+    module = stablehlo.canonical_bytes(programs.module_of(lowered))
+    return module, _digests(programs.constants_of(lowered)), lowered.out_tree

@@ -1,0 +1,231 @@
+"""Turns what a trace runs and opens into guards.
+
+Each guard is read when the code that names it starts, which is before that code can change it.
+Reading them all again after the trace then shows whether tracing changed anything.
+"""
+
+import collections
+import contextlib
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from jaxcache._adapter import ambient
+from jaxcache._declined import Declined
+from jaxcache._faults import describe_error
+from jaxcache._shortcut import bytecode, guards, hazards, names, origins, packages, stdlib_calls
+from jaxcache._shortcut.fingerprint import Fingerprinter
+from jaxcache._shortcut.guards import Guard, Reader
+from jaxcache._shortcut.origins import Tier
+from jaxcache._shortcut.subject import Subject
+from jaxcache._shortcut.watcher import watching
+
+T = TypeVar("T")
+
+
+class Recorder:
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        self.fingerprinter = subject.fingerprinter.fork()
+        self.reader = Reader(self.fingerprinter)
+        self._findings = self.fingerprinter.findings
+        self._values: dict[Guard, str] = {}
+        self._user_names = names.UserNames(self._add, self._findings)
+        self._user_code: dict[int, tuple[types.CodeType, names.Namespace]] = {}
+        self._library_code: dict[int, tuple[types.CodeType, names.Namespace]] = {}
+        self._generated: dict[int, types.CodeType] = {}
+        self._output_frame: types.FrameType | None = None
+        self._problem = ""
+        self._random_state = hazards.random_state()
+        self._options = ambient.options()
+        self._memoized = ambient.memoized_callables()
+
+    def record(self, trace: Callable[[], T]) -> T:
+        """Run `trace`. Its errors pass through; ours wait for `check`."""
+        with contextlib.ExitStack() as stack:
+            with self._noting_problems():
+                stack.enter_context(watching(self))
+            result = trace()
+            with self._noting_problems():
+                stack.close()
+        self._output_frame = None
+        return result
+
+    @contextlib.contextmanager
+    def _noting_problems(self) -> Iterator[None]:
+        try:
+            yield
+        except Declined as reason:
+            self._problem = self._problem or str(reason)
+        except Exception as error:
+            self._problem = self._problem or f"recording the trace failed ({describe_error(error)})"
+            import os,traceback; os.environ.get("JCDEBUG") and traceback.print_exc()  # DEBUG
+
+    def _add(self, guard: Guard | None) -> None:
+        if guard is not None and guard not in self._values:
+            self._values[guard] = self.reader.read(guard)
+
+    def _is_output(self, frame: types.FrameType | None) -> bool:
+        if self._output_frame is None:
+            return False
+        while frame is not None and frame is not self._output_frame:
+            frame = frame.f_back
+        self._output_frame = frame
+        return frame is not None
+
+    def code_started(self, frame: types.FrameType) -> bool:
+        if self._problem:
+            return True
+        if self._is_output(frame):
+            return False
+        if stdlib_calls.starts_output(frame):
+            self._output_frame = frame
+            return False
+        with self._noting_problems():
+            return self._note_code(frame)
+        return True
+
+    def _note_code(self, frame: types.FrameType) -> bool:
+        code, namespace = frame.f_code, frame.f_globals
+        origin = origins.of_code(code, namespace)
+        if origin.tier is Tier.USER:
+            if self._user_code.get(id(code), (None, None))[1] is not namespace:
+                self._user_code[id(code)] = (code, namespace)
+                self._user_names.code_started(code, namespace)
+                if frame.f_back and stdlib_calls.module_of(frame.f_back) == "jax._src.tree_util":
+                    # JAX keeps a pytree's `flatten_with_keys` where only its name can find it.
+                    self._user_names.follow(stdlib_calls.module_of(frame), code.co_qualname.split("."))
+            # Functions from `exec` or `runpy` can share their code and differ in their globals.
+            return bool(origins.address_of(namespace)) or origins.is_boilerplate(code, namespace)
+        if origin.tier is Tier.STDLIB:
+            if not stdlib_calls.is_watched(stdlib_calls.module_of(frame), code):
+                return True
+            guard = stdlib_calls.guard_for_call(frame)
+            if guard and guard[0] == "module":
+                self._user_names.follow(guard[1], ())
+            else:
+                self._add(guard)
+            return False
+        if origin.package != "jaxcache":
+            self._findings.note(origin)
+            self._library_code[id(code)] = (code, namespace)
+        if origin.tier is Tier.LIBRARY:
+            for owner, name in names.library_names(code, namespace):
+                if hazard := hazards.of_library_value(origin.package, owner[name]):
+                    raise Declined(f"{origin.package}'s {code.co_qualname} {hazard}")
+                if (module := origins.address_of(owner)) and names.holds_state(owner):
+                    self._add(("state", module, name))
+        return True
+
+    def audited(self, event: str, arguments: tuple[Any, ...], frame: types.FrameType) -> None:
+        if self._problem or self._is_output(frame):
+            return
+        with self._noting_problems():
+            if event == "exec" and isinstance(arguments[0], types.CodeType):
+                self._generated.update((id(code), code) for code in bytecode.nested(arguments[0]))
+            self._add(stdlib_calls.guard_for_event(event, arguments, frame))
+
+    def imported(self, module: str, succeeded: bool, frame: types.FrameType) -> None:
+        if self._problem or self._is_output(frame):
+            return
+        with self._noting_problems():
+            origin = origins.of_module_name(module)
+            if not succeeded or origins.USER in (origin, stdlib_calls.caller(frame)[0]):
+                self._findings.note(origin)
+                self._values["import", module] = str(succeeded)
+            self._user_names.module_imported()
+
+    def check(self) -> None:
+        """Raise Declined unless the guards cover all that ran, and tracing changed none of them."""
+        if self._problem:
+            raise Declined(self._problem)
+        self._user_names.follow_held_modules()
+        if hazards.random_state() != self._random_state:
+            raise Declined(f"it {hazards.RANDOM}")
+        after = Fingerprinter(self.fingerprinter.memos.after_trace())
+        for label, value in self._subject.read(after).items():
+            if value != self._subject.parts[label]:
+                raise Declined(f"tracing changes {label}")
+        reader = Reader(after)
+        for guard, value in self._values.items():
+            if guard[0] != "import" and reader.read(guard) != value:
+                raise Declined(f"tracing changes {guards.label(guard)}")
+        for name, option in ambient.options().items():
+            if self._options.get(name, option) != option:
+                raise Declined(f"tracing changes the JAX option {name}")
+
+    def reason_to_doubt(self) -> str | None:
+        """Why the trace may have reused an earlier one, whose reads the recorder did not see."""
+        if self._memoized is None:
+            return "JAX holds too many earlier traces to look through"
+        function, indices = self._subject.function, self.fingerprinter.indices
+        ran = {origins.of_code(*known).package for known in self._library_code.values()}
+        for memoized in self._memoized:
+            origin = origins.CORE
+            if type(memoized) is types.FunctionType:
+                origin = origins.of_code(memoized.__code__, memoized.__globals__)
+                is_published = "<locals>" not in memoized.__code__.co_qualname
+                if origin.tier is Tier.CORE and is_published:
+                    continue
+                if memoized is function and self._ran_for_this_call(memoized):
+                    continue
+            if id(memoized) in indices or (origin.tier is Tier.LIBRARY and origin.package in ran):
+                return f"JAX had traced {getattr(memoized, '__qualname__', 'a helper')} before"
+        return None
+
+    def _ran_for_this_call(self, function: types.FunctionType) -> bool:
+        """If so, its earlier traces were for other arguments, and only recursion can reuse them."""
+        is_recursive = self.fingerprinter.was_met_again(function)
+        return id(function.__code__) in self._user_code and not is_recursive
+
+    def unseen_code_that_may_mutate(self) -> str | None:
+        """Code whose side effects a second trace could repeat, behind the user's back."""
+        for key, code in self._findings.codes.items():
+            is_setup = code.co_name in ("__init__", "__post_init__", "setup", "__setattr__")
+            if key not in self._user_code and not is_setup and bytecode.reads(code).may_mutate:
+                return code.co_qualname
+        return None
+
+    def guards(self) -> dict[Guard, str]:
+        """All guards with their values, in the order in which they must be read."""
+        for module, bound in sorted(self._bindings().items()):
+            self._add(("bindings", module, *sorted(bound)))
+        self._add(("rules",))
+        for index, (name, _) in enumerate(self.fingerprinter.set_orders):
+            if name in self._user_names.iterated or not name:
+                self._add(("order", str(index)))
+        for name in ambient.options():
+            self._add(("option", name))
+        for code, namespace in self._user_code.values():
+            is_boilerplate = origins.is_boilerplate(code, namespace)
+            if not (id(code) in self._findings.codes or id(code) in self._generated or is_boilerplate):
+                raise Declined(
+                    f"it runs {code.co_qualname} in {origins.short_name(str(namespace.get('__name__')))}, "
+                    "which no guard leads to"
+                )
+        # First, since reading the others may import from them.
+        files = packages.loaded_files({*self._findings.packages, "jax", "jaxlib", "jaxcache", "numpy"})
+        libraries = [("package", package, *paths) for package, paths in files.items()]
+        return {guard: self.reader.read(guard) for guard in libraries} | self._values
+
+    def _bindings(self) -> dict[str, set[str]]:
+        """The names in JAX, NumPy and the standard library that a patch could have rebound."""
+        found: dict[int, set[str]] = collections.defaultdict(set)
+        owners: dict[int, names.Namespace] = {}
+        for code, namespace in self._library_code.values():
+            for owner, name in names.library_names(code, namespace):
+                owners[id(owner)] = owner
+                found[id(owner)].add(name)
+            if "." in code.co_qualname and "<" not in code.co_qualname:  # A method.
+                owners[id(namespace)] = namespace
+                found[id(namespace)].add(code.co_qualname)
+        owners = {key: owner for key, owner in owners.items() if not names.holds_state(owner)}
+        for owner in self._user_names.open_modules():
+            owners[id(owner)] = owner
+            found[id(owner)].update(name for name in owner if not name.startswith("_"))
+        return {
+            module: bound
+            for key, owner in owners.items()
+            if (module := origins.address_of(owner))
+            and (bound := {name for name in found[key] if guards.is_patchable(owner, name)})
+        }

@@ -1,0 +1,47 @@
+import pytest
+from case_runner import check_change, check_results, run_before_and_after
+from dependency_cases import CHANGES, DECLINED, HARMLESS
+from harness import Project
+
+pytestmark = pytest.mark.xdist_group("dependencies")
+
+
+@pytest.fixture(scope="module")
+def runs(request, tmp_path_factory):
+    cases = CHANGES | HARMLESS | {name: text for name, (text, _) in DECLINED.items()}
+    selected = [item.callspec.params["case"] for item in request.session.items if item.module is request.module]
+    cases = {name: text for name, text in cases.items() if name in selected}
+    return run_before_and_after(Project(tmp_path_factory.mktemp("cases")), cases)
+
+
+@pytest.mark.parametrize("case", CHANGES)
+def test_a_change_is_noticed_and_both_versions_skip(runs, case):
+    check_change(runs[case])
+
+
+@pytest.mark.parametrize("case", HARMLESS)
+def test_a_harmless_edit_still_skips(runs, case):
+    check_results(runs[case])
+    assert runs[case]["edited"]["skipped"], runs[case]["edited"]["reason"]
+
+
+@pytest.mark.parametrize("case", DECLINED)
+def test_it_declines_and_names_the_culprit(runs, case):
+    check_results(runs[case])
+    assert not runs[case]["warm"]["skipped"]
+    assert DECLINED[case][1] in runs[case]["warm"]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("case", "reason"),
+    {
+        "global": "global K in case_global.py changed",
+        "variable": "environment variable case_variable changed",
+        "file": "file case_file.txt changed",
+        "installed_library": "library case_installed_library_dist changed",
+        "static_argument": "static argument k changed",
+        "x64": "jax_enable_x64: False -> True",
+    }.items(),
+)
+def test_the_reason_names_what_changed(runs, case, reason):
+    assert reason in runs[case]["edited"]["reason"]
