@@ -76,7 +76,8 @@ class Calls:
             _events.record(followed[1])
             return followed[0]
         with self.reporting(attempt.annotate):
-            attempt.trace()()
+            attempt.trace()
+            attempt.compile()
         return None
 
     @contextlib.contextmanager

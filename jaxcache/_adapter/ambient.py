@@ -5,6 +5,7 @@ import gc
 import itertools
 import re
 import types
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -73,7 +74,8 @@ def memoized_callables() -> list[object] | None:
             level.append(getattr(cache.cache_clear, "__self__", None))
     found, seen = [], set()
     for _ in range(9):
-        fresh = {id(item): item for item in gc.get_referents(*level) if id(item) not in seen}
+        referents = (item() if type(item) is weakref.ref else item for item in gc.get_referents(*level))
+        fresh = {id(item): item for item in referents if id(item) not in seen}
         seen.update(fresh)
         if len(seen) > _MAX_SCANNED:
             return None

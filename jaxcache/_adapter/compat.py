@@ -39,6 +39,7 @@ _DISPATCHING = {
     "jax._src.pjit": {
         "_get_fastpath_data": "executable out_tree args_flat out_flat effects "
         "consts_for_constvars pgle_profiler const_args",
+        "_resolve_and_lower": "args jaxpr in_shardings out_shardings",
         "get_ctx_mesh": "use_resource_env",
         "jax_jit.parse_arguments": "",
     },

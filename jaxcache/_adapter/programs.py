@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 from jax._src import api_util, effects, pjit
-from jax._src.interpreters import pxla
+from jax._src.interpreters import mlir, pxla
 from jax._src.lax import linalg
 from jax._src.lib import xla_client
 
@@ -47,31 +47,48 @@ class Surroundings:
         return self.fields["device_list"]
 
 
-def module_of(lowered: Any) -> Any:
-    return lowered._lowering.stablehlo()
+class Lowered:
+    """What a call would lower. `Traced.lower` will not do: it rebuilds the user's pytrees around
+    placeholders, which a class that checks its fields refuses."""
+
+    def __init__(self, traced: Any) -> None:
+        jaxpr = traced._params["jaxpr"]
+        if jaxpr.is_high or any(aval.is_high for aval in (*jaxpr.in_avals, *jaxpr.out_avals)):
+            raise Declined("it uses values of an extension type")
+        if traced._consts:
+            raise Declined("it closes over a JAX tracer")
+        self._computation = pjit._resolve_and_lower(
+            traced._meta_tys_flat,
+            **traced._params,
+            lowering_platforms=None,
+            lowering_parameters=mlir.LoweringParameters(),
+            pgle_profiler=None,
+        )
+        self.out_tree = traced.out_tree
+        self.module = self._computation.stablehlo()
+        self.constants = list(self._computation.const_args)
+
+    def compile(self) -> Any:
+        """JAX remembers the result, so the call that follows does not compile again."""
+        return self._computation.compile().xla_executable
+
+    def surroundings(self) -> Surroundings:
+        return _surroundings(self, self._computation.compile()._unloaded_executable)
 
 
-def constants_of(lowered: Any) -> list[Any]:
-    return list(lowered._lowering.const_args)
-
-
-def surroundings(lowered: Any, compiled: Any) -> Surroundings:
-    unloaded = compiled._executable._unloaded_executable
+def _surroundings(lowered: Lowered, unloaded: Any) -> Surroundings:
     if unloaded.mut is not None:
         raise Declined("it uses mutable array references")
-    types = filter(None, (getattr(lowered, name, None) for name in ("_in_types", "_out_types")))
-    if any(aval.is_high for _, avals in types for aval in avals):
-        raise Declined("it uses values of an extension type")
     if not unloaded.device_list.is_fully_addressable:
         raise Declined("it spans several hosts, which must agree on whether to compile")
-    targets = sorted(stablehlo.custom_call_targets(module_of(lowered)))
+    targets = sorted(stablehlo.custom_call_targets(lowered.module))
     for target in targets:
         if not (_COMPILER_TARGETS.fullmatch(target) or _RUNTIME_TARGETS.fullmatch(target)):
             raise Declined(f"it uses the custom call {target!r}, which lowering may set up")
     names = [field.name for field in dataclasses.fields(unloaded) if field.name not in _NOT_STORED]
     fields = {name: getattr(unloaded, name) for name in names}
     callbacks = list(unloaded.host_callbacks)
-    return Surroundings(fields, lowered.out_tree, targets, callbacks, constants_of(lowered))
+    return Surroundings(fields, lowered.out_tree, targets, callbacks, lowered.constants)
 
 
 def prepare_targets(around: Surroundings) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from jaxcache._adapter import ambient, executables, programs, stablehlo, toolchain
 from jaxcache._adapter import values as jax_values
 from jaxcache._adapter.calls import Call
-from jaxcache._adapter.programs import Program, Surroundings
+from jaxcache._adapter.programs import Lowered, Program, Surroundings
 from jaxcache._compile.key import digest_of, entry_name
 from jaxcache._compile.loading import load_executable
 from jaxcache._declined import Declined
@@ -38,6 +38,10 @@ class Attempt:
         self.reason = ""
         """Why this call is traced."""
         self.trace_seconds = self.lower_seconds = 0.0
+        self.lowered: Lowered | None = None
+        self._second: Lowered | None = None
+        self._recorder: Any = None
+        self._recorded: Any = None
         with _no_garbage_collection():
             self._subject = self._step(lambda: Subject(function, jitted, call, depends_on))
             self._found = self._subject and self._step(self._find)
@@ -96,78 +100,75 @@ class Attempt:
             seconds_saved=max(0.0, header["trace_seconds"] + loaded.compile_seconds - spent),
         )
 
-    def trace(self) -> Callable[[], Any]:
-        """Trace and lower, raising what that raises. Return the rest: compile, leave a shortcut."""
-        wants_recording = self._subject and self._store.is_writable
-        recorder = self._step(lambda: Recorder(self._subject)) if wants_recording else None
-        lowered = recorder.record(self._lower) if recorder else self._lower()
-        recorded = recorder and self._step(lambda: self._conclude(recorder, lowered))
+    def trace(self) -> None:
+        """Trace and lower, and raise only what tracing raises."""
+        if self._subject and self._store.is_writable:
+            self._recorder = self._step(lambda: Recorder(self._subject))
+        self.lowered = self._recorder.record(self._lower) if self._recorder else self._lower()
+        if self._recorder and self.lowered:
+            self._recorded = self._step(self._conclude)
 
-        def finish() -> Any:
-            compiled = lowered.compile()
+    def compile(self) -> None:
+        """Compile what was lowered, through the cache, and leave a shortcut to it."""
+        if self.lowered:
+            key = executables.key_of(self.lowered.compile())
             if self._found and self._store.settings.verify:
-                self._verify(lowered, compiled)
-            if recorder and recorded:
-                self._step(lambda: self._save(recorder, *recorded, lowered, compiled))
-            return compiled
+                self._verify(self.lowered, key)
+            if key is None and self._recorded and self._second:
+                # JAX compiled it before the cache was on, and what has run may not serialize.
+                key = executables.key_of(self._second.compile())
+            self.leave_shortcut(key, self.lowered.surroundings)
 
-        return finish
+    def leave_shortcut(self, key: str | None, surroundings: Callable[[], Surroundings]) -> None:
+        if self._recorded:
+            self._step(lambda: self._save(key, surroundings()))
 
     def annotate(self, event: Event) -> None:
         event.started, event.trace_reason = self._started, self.reason
         event.trace_seconds, event.lower_seconds = self.trace_seconds, self.lower_seconds
 
-    def _lower(self) -> Any:
+    def _lower(self) -> Lowered | None:
         start = time.perf_counter()
         traced = self._jitted.trace(*self._call.args, **self._call.kwargs)
         middle = time.perf_counter()
-        lowered = traced.lower()
+        # If lowering fails, the call that follows fails the same way, in JAX's own words.
+        lowered = self._step(lambda: Lowered(traced))
         self.trace_seconds += middle - start
         self.lower_seconds += time.perf_counter() - middle
         return lowered
 
-    def _conclude(self, recorder: Recorder, lowered: Any) -> tuple[GuardList, Any]:
-        """The guards, and the second lowering if it took one."""
+    def _conclude(self) -> GuardList:
+        recorder = self._recorder
         recorder.check()
-        second = None
         if doubt := recorder.reason_to_doubt():
             if mutator := recorder.unseen_code_that_may_mutate():
                 raise Declined(f"{doubt}, and tracing {mutator} again could change its state")
             with ambient.memos_bypassed():
-                second = recorder.record(self._lower)
+                self._second = recorder.record(self._lower)
             recorder.check()
-            if _substance(second) != _substance(lowered):
+            if _substance(self._second) != _substance(self.lowered):
                 raise Declined(f"{doubt}, and a fresh trace gives another program")
         values = recorder.guards()
-        return GuardList(tuple(values), tuple(values.values()), recorder.reader.hints), second
+        return GuardList(tuple(values), tuple(values.values()), recorder.reader.hints)
 
-    def _save(
-        self, recorder: Recorder, recorded: GuardList, second: Any, lowered: Any, compiled: Any
-    ) -> None:
-        key = executables.key_of(compiled.runtime_executable())
-        if key is None and second is not None:
-            # JAX compiled it before the cache was on, and what has run cannot be serialized.
-            with ambient.memos_bypassed():
-                key = executables.key_of(second.compile().runtime_executable())
+    def _save(self, key: str | None, around: Surroundings) -> None:
         if key is None or entry_name(key) not in self._store:
             raise Declined("its program is not stored")
-        around = programs.surroundings(lowered, compiled)
-        payload = pickling.dumps(around, recorder.fingerprinter)
+        payload = pickling.dumps(around, self._recorder.fingerprinter)
         header = {
             "key": key,
             "hardware": _hardware(around),
-            "trace_seconds": (self.trace_seconds + self.lower_seconds) / (2 if second else 1),
+            "trace_seconds": (self.trace_seconds + self.lower_seconds) / (2 if self._second else 1),
         }
         history.remember(self._store, self._subject, key)
-        records.save(self._store, self._subject, recorded, header, payload)
+        records.save(self._store, self._subject, self._recorded, header, payload)
 
-    def _verify(self, lowered: Any, compiled: Any) -> None:
+    def _verify(self, lowered: Lowered, key: str | None) -> None:
         around = self._step(lambda: pickling.loads(self._found.payload, self._found.fingerprinter))
-        key = executables.key_of(compiled.runtime_executable())
         if around is None or key is None or _hardware(around) != self._found.header["hardware"]:
             return
-        constants = _digests(programs.constants_of(lowered))
-        if key != self._found.header["key"] or constants != _digests(around.constants):
+        has_same_constants = _digests(lowered.constants) == _digests(around.constants)
+        if key != self._found.header["key"] or not has_same_constants:
             self._store.remove(self._found.name)
             raise CacheError(
                 f"The shortcut for {self._subject.name!r} passed all its guards, but tracing gives "
@@ -196,6 +197,7 @@ def _digests(constants: list[Any]) -> list[bytes]:
     return [arrays.content_digest(jax_values.to_host(constant)) for constant in constants]
 
 
-def _substance(lowered: Any) -> tuple[Any, ...]:
-    module = stablehlo.canonical_bytes(programs.module_of(lowered))
-    return module, _digests(programs.constants_of(lowered)), lowered.out_tree
+def _substance(lowered: Lowered | None) -> tuple[Any, ...]:
+    if lowered is None:
+        return ()
+    return stablehlo.canonical_bytes(lowered.module), _digests(lowered.constants), lowered.out_tree

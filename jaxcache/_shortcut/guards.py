@@ -61,6 +61,8 @@ def describe_change(guard: Guard, old: str, new: str) -> str:
 def is_patchable(namespace: dict[str, Any], name: str) -> bool:
     """Whether a name in JAX or NumPy is code or a constant, and not state that tracing changes."""
     value = origins.find(namespace["__name__"], name)
+    if len(name) == 1:  # Left over from a loop, perhaps over a set.
+        return False
     return callable(value) or (type(value) in (int, float, str, bool) and name.isupper())
 
 
