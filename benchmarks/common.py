@@ -12,7 +12,7 @@ HERE = Path(__file__).parent
 
 
 def prepare():
-    """Drop the caller's cache settings, and precompile bytecode so that imports are timed fairly."""
+    """Drop the caller's cache settings, and precompile bytecode so that imports time fairly."""
     for name in list(os.environ):
         if name.startswith(("JAXCACHE_", "JAX_COMPILATION_CACHE", "JAX_PERSISTENT_CACHE")):
             del os.environ[name]

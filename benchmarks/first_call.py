@@ -34,8 +34,15 @@ def save_bare(function, arguments, path):
     compiled = lowered.compile()
     parts = compiled._executable._unloaded_executable
     constants = [np.asarray(constant) for constant in compiled._params.const_args]
-    needs = (constants, parts.kept_var_idx, len(parts.host_callbacks), "lapack" in lowered.as_text())
-    path.write_bytes(pickle.dumps((parts.backend.serialize_executable(parts.xla_executable), needs)))
+    needs = (
+        constants,
+        parts.kept_var_idx,
+        len(parts.host_callbacks),
+        "lapack" in lowered.as_text(),
+    )
+    path.write_bytes(
+        pickle.dumps((parts.backend.serialize_executable(parts.xla_executable), needs))
+    )
 
 
 def run_bare(arguments, path):

@@ -56,7 +56,7 @@ def _split(flags: str) -> list[str]:
 
 def _with_content(value: str) -> str:
     """A flag that names a file, such as a profile or autotuning results, counts by its content."""
-    if "." not in value and os.sep not in value or not os.path.isfile(value):
+    if ("." not in value and os.sep not in value) or not os.path.isfile(value):
         return value
     with open(value, "rb") as file:
         return f"{value}#{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"

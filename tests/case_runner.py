@@ -27,7 +27,9 @@ X, D = np.array([1, 2, 3], "float32"), np.array(jax.devices("cpu"))
 def write_cases(project, cases, edited):
     shutil.rmtree(project.source)
     for name, text in cases.items():
-        text = re.sub(r"<<(.*?)\|(.*?)>>", r"\2" if edited else r"\1", textwrap.dedent(text), flags=re.S)
+        text = re.sub(
+            r"<<(.*?)\|(.*?)>>", r"\2" if edited else r"\1", textwrap.dedent(text), flags=re.S
+        )
         main, *others = re.split(r"(?m)^--- ", text.replace("CASE", f"case_{name}"))
         call = "" if "show(" in main else "\nshow(cached_jit(f)(X))"
         project.write(f"case_{name}.py", f"{HEADER}{main}{call}\n")

@@ -9,7 +9,11 @@ pytestmark = pytest.mark.xdist_group("dependencies")
 @pytest.fixture(scope="module")
 def runs(request, tmp_path_factory):
     cases = CHANGES | HARMLESS | {name: text for name, (text, _) in DECLINED.items()}
-    selected = [item.callspec.params["case"] for item in request.session.items if item.module is request.module]
+    selected = [
+        item.callspec.params["case"]
+        for item in request.session.items
+        if item.module is request.module
+    ]
     cases = {name: text for name, text in cases.items() if name in selected}
     return run_before_and_after(Project(tmp_path_factory.mktemp("cases")), cases)
 

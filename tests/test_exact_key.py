@@ -64,7 +64,9 @@ def test_what_changes_the_key(project):
 def test_another_instruction_set_misses(project):
     native = key(project)
     launch = "import os, sys; os.execvp(sys.argv[1], sys.argv[1:])"
-    emulated = project.run("-c", launch, "qemu-x86_64", "-cpu", "Haswell", sys.executable, "main.py")
+    emulated = project.run(
+        "-c", launch, "qemu-x86_64", "-cpu", "Haswell", sys.executable, "main.py"
+    )
     assert emulated.misses == 1
     assert emulated.events[-1]["key"] != native
 

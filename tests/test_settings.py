@@ -36,7 +36,9 @@ def test_sizes(monkeypatch, text, size):
     assert resolve().max_size == size
 
 
-@pytest.mark.parametrize("text", ["1,5GB", "-2", "GB", "5 XB", "nan", "inf", "1e999", "1__0", "5iB"])
+@pytest.mark.parametrize(
+    "text", ["1,5GB", "-2", "GB", "5 XB", "nan", "inf", "1e999", "1__0", "5iB"]
+)
 def test_a_wrong_size_names_the_variable_the_value_and_the_forms(monkeypatch, text):
     monkeypatch.setenv("JAXCACHE_MAX_SIZE", text)
     with pytest.raises(ValueError, match=r"JAXCACHE_MAX_SIZE=.* GiB") as error:

@@ -41,7 +41,8 @@ def options() -> dict[str, object]:
 
 
 def option_that_needs_a_trace() -> str | None:
-    return next((name for name in _NEED_A_TRACE if getattr(jax.config, name, False)), None)
+    holders = jax.config._value_holders
+    return next((name for name in _NEED_A_TRACE if name in holders and holders[name].value), None)
 
 
 def contexts() -> dict[str, list[object]]:
@@ -72,9 +73,12 @@ def memoized_callables() -> list[object] | None:
     for cache, name in list(util._caches.items()):
         if _TRACE_CACHES.search(name):
             level.append(getattr(cache.cache_clear, "__self__", None))
-    found, seen = [], set()
+    found: list[object] = []
+    seen: set[int] = set()
     for _ in range(9):
-        referents = (item() if type(item) is weakref.ref else item for item in gc.get_referents(*level))
+        referents = (
+            item() if type(item) is weakref.ref else item for item in gc.get_referents(*level)
+        )
         fresh = {id(item): item for item in referents if id(item) not in seen}
         seen.update(fresh)
         if len(seen) > _MAX_SCANNED:

@@ -35,7 +35,7 @@ class Call:
 
 
 def parse(jitted: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
-    """None for arguments that are not plain arrays. JAX then handles them, or says what is wrong."""
+    """None unless all are plain arrays. JAX then handles them, or says what is wrong."""
     info = jitted._jit_info
     try:
         signature, leaves = pjit.jax_jit.parse_arguments(
@@ -74,7 +74,9 @@ def structure(jitted: Any, call: Call) -> list[tuple[str, bool, Any]]:
     info = jitted._jit_info
     parameters = info.fun_signature.parameters.values() if info.fun_signature else ()
     names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    static = {index % max(1, len(call.args)) for index in info.static_argnums if index < len(call.args)}
+    static = {
+        index % max(1, len(call.args)) for index in info.static_argnums if index < len(call.args)
+    }
     arguments = [
         (names[index] if index < len(names) else f"args[{index}]", index in static, value)
         for index, value in enumerate(call.args)

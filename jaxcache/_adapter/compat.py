@@ -48,7 +48,12 @@ _DISPATCHING = {
         "MeshExecutable.shard_const_args": "self const_args",
     },
     "jax._src.core": {"trace_state_clean": "", "shaped_abstractify": ""},
-    "jax._src.config": {"trace_context": "", "trace_context_names": ""},
+    "jax._src.config": {
+        "trace_context": "",
+        "trace_context_names": "",
+        "config._value_holders": "",
+        "pgle_profiling_runs": "",
+    },
     "jax._src.util": {"register_cache": "cache for_what", "_caches": ""},
     "jax._src.tree_util": {"tracing_registry": "", "_registry": ""},
     "jax._src.api_util": {"maybe_recursive_nan_check": "", "InternalFloatingPointError": ""},
@@ -79,7 +84,9 @@ def _first_missing(needs: dict[str, dict[str, str]]) -> str | None:
                 if expected and [*inspect.signature(found).parameters][: len(expected)] != expected:
                     raise TypeError("its parameters have changed")
             except (ImportError, AttributeError, TypeError, ValueError) as error:
-                return f"jax {jax.__version__} has no usable {module}.{name} ({describe_error(error)})"
+                return (
+                    f"jax {jax.__version__} has no usable {module}.{name} ({describe_error(error)})"
+                )
     return None
 
 

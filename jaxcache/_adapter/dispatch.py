@@ -15,7 +15,7 @@ _CPP_CACHE = _jax.PjitFunctionCache(capacity=8192)
 
 def with_slow_path(jitted: Any, slow_path: Callable[..., CallResult]) -> Callable[..., Any]:
     """A twin of `jitted` that calls `slow_path` for each call that C++ cannot make alone."""
-    twin = type(jitted).__new__(type(jitted))
+    twin = _jax.PjitFunction.__new__(_jax.PjitFunction)
     twin.__setstate__(jitted.__getstate__() | {"cache_miss": slow_path, "cache": _CPP_CACHE})
     twin._fun = jitted._fun  # `debug_nans` runs this to find the operation at fault.
     return twin

@@ -62,7 +62,11 @@ def stand_in(value: Any, is_library: bool) -> tuple[Any, ...] | None:
     if cls is _PyTreeDef:
         # For each node: its kind, its arity, its static data and its class.
         return tuple(
-            (*node[:2], tuple(node[2]) if type(node[2]) is list and node[3] is None else node[2], node[3])
+            (
+                *node[:2],
+                tuple(node[2]) if type(node[2]) is list and node[3] is None else node[2],
+                node[3],
+            )
             for node in value.__getstate__()[1]
         )
     if issubclass(cls, core.Tracer):
@@ -111,7 +115,9 @@ def _jit(jitted: Any) -> tuple[Any, ...]:
 
 def jit_options(jitted: Any) -> tuple[Any, ...]:
     info = jitted._jit_info._asdict()
-    return tuple(item for item in info.items() if item[0] not in ("fun_sourceinfo", "fun_signature"))
+    return tuple(
+        item for item in info.items() if item[0] not in ("fun_sourceinfo", "fun_signature")
+    )
 
 
 def pytree_rules(cls: type) -> tuple[Any, ...]:
@@ -119,9 +125,15 @@ def pytree_rules(cls: type) -> tuple[Any, ...]:
 
 
 def _rule_tables() -> list[dict[Any, Any]]:
-    tables = [getattr(module, name, None) for module, names in _RULE_TABLES for name in names.split()]
+    tables = [
+        getattr(module, name, None) for module, names in _RULE_TABLES for name in names.split()
+    ]
     by_platform = sorted(mlir._platform_specific_lowerings.items())
-    return [table for table in [*tables, *(rules for _, rules in by_platform)] if isinstance(table, dict)]
+    return [
+        table
+        for table in [*tables, *(rules for _, rules in by_platform)]
+        if isinstance(table, dict)
+    ]
 
 
 def registered_rules() -> Iterator[tuple[Any, Any]]:

@@ -61,7 +61,7 @@ def adopt(function: str) -> None:
 
 
 def _handler_for(request: hooks.Request) -> Compilation | None:
-    if _covers_everything or _local.publish or hooks.letters(request.function) in _adopted_names:
-        if store := current_store():
-            return Compilation(store, request, _local.publish or _events.record)
+    is_adopted = hooks.letters(request.function) in _adopted_names
+    if (_covers_everything or _local.publish or is_adopted) and (store := current_store()):
+        return Compilation(store, request, _local.publish or _events.record)
     return None

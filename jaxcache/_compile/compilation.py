@@ -70,8 +70,9 @@ class Compilation:
         self._parts[key] = parts
         return key
 
-    def _bypass(self, reason: str) -> None:
+    def _bypass(self, reason: str) -> str | None:
         self._event.outcome, self._event.reason = "bypass", reason
+        return None
 
     def contains(self, key: str) -> bool:
         return entry_name(key) in self._store

@@ -56,7 +56,6 @@ class Attempt:
             self.reason = str(reason)
         except Exception as error:
             self.reason = f"the shortcut failed ({describe_error(error)})"
-            import os,traceback; os.environ.get("JCDEBUG") and traceback.print_exc()  # DEBUG
         return None
 
     def _find(self) -> Found:

@@ -9,7 +9,7 @@ import re
 import sys
 import types
 from collections.abc import Iterable, Iterator
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 _ROOTS: dict[str, Literal["global", "local"]] = {
     **dict.fromkeys(["LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"], "global"),
@@ -49,7 +49,7 @@ def digest(code: types.CodeType) -> bytes:
     return hashlib.sha256(marshal.dumps(facts, 2)).digest()
 
 
-def _constant(value: object) -> object:
+def _constant(value: object) -> Any:
     if isinstance(value, types.CodeType):
         return [digest(value)]
     if isinstance(value, tuple):

@@ -13,8 +13,8 @@ from jaxcache._declined import Declined
 from jaxcache._shortcut import bytecode, hazards, origins
 from jaxcache._shortcut.origins import Origin, Tier
 
-Parts = tuple[object, Any, bool]
-"""Facts that marshal can write; the named values inside, or a set; whether those are a library's."""
+Parts = tuple[Any, Any, bool]
+"""Facts for marshal; the named values inside, or a set; whether those are a library's."""
 
 _CACHE_NAME = re.compile(r"(^|_)(cache|caches|memo)$", re.IGNORECASE)
 # These repeat other members, hold addresses or line numbers, or appear on first use.
@@ -52,7 +52,9 @@ class NativeName(NamedTuple):
 
 
 def named(items: Iterable[tuple[Any, Any]]) -> list[tuple[str, Any]]:
-    return [(f".{name}", value) if type(name) is str else ("", (name, value)) for name, value in items]
+    return [
+        (f".{name}", value) if type(name) is str else ("", (name, value)) for name, value in items
+    ]
 
 
 def is_ignored(owner: str, name: object, value: object, is_library: bool) -> bool:
@@ -153,7 +155,11 @@ def class_(value: type, findings: Findings) -> Parts:
     is_published = origins.find(*name) is value
     is_native = not value.__flags__ & (1 << 9) or value.__flags__ & (1 << 8)
     is_bound = type(value).__name__.startswith(("pybind11_type", "nb_type"))
-    if is_native or (is_bound and origin is not origins.USER) or (is_published and origin.tier in (Tier.CORE, Tier.STDLIB)):
+    if (
+        is_native
+        or (is_bound and origin is not origins.USER)
+        or (is_published and origin.tier in (Tier.CORE, Tier.STDLIB))
+    ):
         return name, [], True
     # `make_dataclass`, `namedtuple` and `type` can give a user's class a library's module name.
     is_library = origin is not origins.USER and (is_published or origin.tier is not Tier.STDLIB)

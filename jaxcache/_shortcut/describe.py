@@ -30,8 +30,8 @@ ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, type(...)}
 MAX_ARRAY_BYTES = 2**33
 
 _VALUE_TYPES = (
-    *(tuple, frozenset, range, slice, pathlib.PurePath, re.Pattern, np.generic, np.dtype),
-    *(types.MethodType, types.BuiltinFunctionType, types.CodeType, types.MappingProxyType),
+    *(frozenset, range, slice, pathlib.PurePath, re.Pattern, np.generic, np.dtype),
+    *(types.BuiltinFunctionType, types.CodeType, types.MappingProxyType),
     *(types.GenericAlias, types.UnionType, weakref.ref, *jax_values.VALUE_TYPES),
 )
 _STATELESS = (type(threading.Lock()), type(threading.RLock()), type(os.environ))
@@ -69,7 +69,7 @@ class Memos:
 @functools.lru_cache(maxsize=4096)
 def has_identity(cls: type) -> bool:
     """False where equal values may or may not be one object, as caches happen to have it."""
-    return not issubclass(cls, _VALUE_TYPES) and cls.__module__ != "typing"
+    return cls is not tuple and not issubclass(cls, _VALUE_TYPES) and cls.__module__ != "typing"
 
 
 def parts(value: Any, is_library: bool, findings: Findings, memos: Memos) -> Parts:
@@ -163,7 +163,7 @@ def _standard_stand_in(value: Any, is_library: bool) -> tuple[Any, ...] | None:
     if cls in (types.BuiltinFunctionType, types.MethodWrapperType):
         owner = value.__self__
         if owner is None or origins.is_module(owner) or type(owner).__name__.startswith("pybind11"):
-            return definitions.NativeName(getattr(value, "__module__", ""), value.__qualname__),
+            return (definitions.NativeName(getattr(value, "__module__", ""), value.__qualname__),)
         return value.__name__, owner
     if cls in _DESCRIPTORS:
         return value.__name__, value.__objclass__
@@ -174,14 +174,18 @@ def _standard_stand_in(value: Any, is_library: bool) -> tuple[Any, ...] | None:
     if cls is weakref.ref or cls is weakref.KeyedRef:
         return (value(),)
     if cls in _WEAK_CONTAINERS:
-        return () if is_library else (set(value) if cls is weakref.WeakSet else tuple(value.items()),)
+        return (
+            () if is_library else (set(value) if cls is weakref.WeakSet else tuple(value.items()),)
+        )
     if cls.__module__ == "pathlib" or cls.__module__.startswith("pathlib."):
         return (str(value),) if issubclass(cls, pathlib.PurePath) else None
     if issubclass(cls, logging.Logger):
         return value.name, logging.Logger.getEffectiveLevel(value) if not is_library else 0
     if any(value is stream for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)):
         return ()
-    if cls.__module__ == "typing" and cls.__name__.startswith(("TypeVar", "ParamSpec", "TypeAlias")):
+    if cls.__module__ == "typing" and cls.__name__.startswith(
+        ("TypeVar", "ParamSpec", "TypeAlias")
+    ):
         return (repr(value),)
     if cls is memoryview:
         return value.format, value.shape, value.tobytes()
@@ -207,7 +211,7 @@ def _layout(cls: type) -> tuple[type, frozenset[str], bool]:
 
 
 def _instance(value: Any, is_library: bool, findings: Findings, memos: Memos) -> Parts:
-    cls = type(value)
+    cls: type = type(value)
     if cls is definitions.NativeName:
         return definitions.native(value, findings), [], is_library
     base, cached, is_users = _layout(cls)

@@ -70,7 +70,7 @@ class Fingerprinter:
                 self._visits += 1
                 if self._visits > MAX_OBJECTS:
                     raise Declined(f"is past the limit of {MAX_OBJECTS:,} objects to fingerprint")
-                cls = type(value)
+                cls: type = type(value)
                 if cls in ATOMS or (cls is tuple and ATOMS.issuperset(map(type, value))):
                     write(marshal.dumps(value, 2))
                     continue
@@ -88,7 +88,9 @@ class Fingerprinter:
                         if is_library or id(value) not in self._library_state:
                             continue
                         self._library_state.remove(id(value))  # Look again, and skip nothing.
-                facts, children, is_library = describe.parts(value, is_library, self.findings, self.memos)
+                facts, children, is_library = describe.parts(
+                    value, is_library, self.findings, self.memos
+                )
                 if isinstance(children, set | frozenset):
                     children = [("", item) for item in self._sorted(children, is_library, path)]
                 write(marshal.dumps((facts, [step for step, _ in children]), 2))
@@ -144,5 +146,3 @@ def _route(path: Path) -> str:
     """The last few attribute names on the way: enough to find the culprit, and never a value."""
     steps = [step for step in list(_steps(path))[:-1] if step]
     return "".join(reversed(steps[:5]))
-
-

@@ -115,7 +115,9 @@ class Reader:
         value = namespace.get(name, _ABSENT)
         if value is _ABSENT:
             return "absent"
-        if origins.is_module(value) and (address := origins.address_of(origins.namespace_of(value))):
+        if origins.is_module(value) and (
+            address := origins.address_of(origins.namespace_of(value))
+        ):
             # The names used on it are guards of their own. A submodule appears when imported.
             return "absent" if address == f"{module}.{name}" else f"module {address}"
         is_library = kind == "state"
@@ -151,6 +153,7 @@ _is_users_module = functools.cache(lambda name: origins.of_module_name(name) is 
 def _token(value: Any) -> object:
     """Enough to show a patch, at a few hundred nanoseconds. None if it needs a fingerprint."""
     cls = type(value)
+    module: str | None
     if cls is types.FunctionType:
         code = value.__code__
         is_users = origins.of_code(code, value.__globals__) is origins.USER
@@ -179,7 +182,9 @@ def _token(value: Any) -> object:
 
 def _holds_users_code(rule: object) -> bool:
     places = ((f.__code__, f.__globals__) for f in jax_values.functions_in_rule(rule))
-    return any(origins.of_code(*p) is origins.USER and not origins.is_boilerplate(*p) for p in places)
+    return any(
+        origins.of_code(*p) is origins.USER and not origins.is_boilerplate(*p) for p in places
+    )
 
 
 def _users_rules() -> tuple[Any, ...]:

@@ -81,10 +81,16 @@ def of_value(value: object) -> str | None:
         module = origins.namespace_of(value.__self__).get("__name__", "")
         hazard, safe = _NATIVE.get(module, (None, set()))
         hazard = _NATIVE_NAMES.get((module, value.__name__), hazard)
-        return f"{hazard} ({module}.{value.__name__})" if hazard and value.__name__ not in safe else None
+        return (
+            f"{hazard} ({module}.{value.__name__})"
+            if hazard and value.__name__ not in safe
+            else None
+        )
     is_method = type(value) in (types.BuiltinFunctionType, types.MethodType)
     owner = value.__self__ if is_method else value  # type: ignore[attr-defined]
-    if type(owner).__name__ in ("Random", "RandomState") and any(owner is generator for generator in _global_generators()):
+    if type(owner).__name__ in ("Random", "RandomState") and any(
+        owner is generator for generator in _global_generators()
+    ):
         return f"{RANDOM} ({type(owner).__module__.partition('.mtrand')[0]})"
     if is_method and getattr(value, "__name__", "") in CLOCK_WORDS and isinstance(owner, type):
         return CLOCK

@@ -35,7 +35,9 @@ class UserNames:
         for word in words & hazards.ATTRIBUTES.keys():
             raise Declined(f"{code.co_qualname} {hazards.ATTRIBUTES[word]} ({word})")
         if words & hazards.CLOCK_WORDS and words & hazards.CLOCK_OWNERS:
-            raise Declined(f"{code.co_qualname} {hazards.CLOCK} ({min(words & hazards.CLOCK_WORDS)})")
+            raise Declined(
+                f"{code.co_qualname} {hazards.CLOCK} ({min(words & hazards.CLOCK_WORDS)})"
+            )
         for chain in reads.chains:
             if chain.kind == "global":
                 self._global(code, namespace, chain)
@@ -91,7 +93,9 @@ class UserNames:
                 self._add(("global", module, "__getattr__"))
             return
         value = namespace[name]
-        inner = origins.address_of(origins.namespace_of(value)) if origins.is_module(value) else None
+        inner = (
+            origins.address_of(origins.namespace_of(value)) if origins.is_module(value) else None
+        )
         if inner != f"{module}.{name}":  # A submodule is bound whenever it is imported.
             self._add(("global", module, name))
         if inner is not None:
@@ -110,11 +114,13 @@ class UserNames:
         for variable, module in list(dict.fromkeys(self._findings.modules)):
             namespace = origins.namespace_of(module)
             for chain in self._loose_chains:
-                if variable and chain.root != variable or (id(module), chain) in self._tried:
+                if (variable and chain.root != variable) or (id(module), chain) in self._tried:
                     continue
                 self._tried.add((id(module), chain))
                 names = chain.attributes
-                starts = [0] if variable else [i for i in range(len(names)) if names[i] in namespace]
+                starts = (
+                    [0] if variable else [i for i in range(len(names)) if names[i] in namespace]
+                )
                 for start in starts:
                     self.follow(namespace["__name__"], names[start:])
 

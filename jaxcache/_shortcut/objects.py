@@ -48,7 +48,8 @@ def native_base(cls: type) -> type:
 
 
 def attributes(value: object) -> list[tuple[Any, Any]]:
-    read_dict, slots = _readers(type(value))
+    cls: type = type(value)
+    read_dict, slots = _readers(cls)
     found = list(read_dict(value).items()) if read_dict else []
     for name, member in slots:
         with contextlib.suppress(AttributeError):

@@ -32,7 +32,9 @@ def _parent_folders(package: str) -> list[str]:
     spec = importlib.util.find_spec(package)
     if spec is None:
         return []
-    return [os.path.dirname(path) for path in spec.submodule_search_locations or [spec.origin or ""]]
+    return [
+        os.path.dirname(path) for path in spec.submodule_search_locations or [spec.origin or ""]
+    ]
 
 
 def loaded_files(packages: Iterable[str]) -> dict[str, list[str]]:
@@ -47,7 +49,7 @@ def loaded_files(packages: Iterable[str]) -> dict[str, list[str]]:
 
 
 def identity(package: str, files: list[str], known: str = "") -> tuple[str, str]:
-    """A digest of the files' content, and a hint that spares reading them while they are unmoved."""
+    """A digest of the files' content, and a hint that spares reading them again."""
     folders = _parent_folders(package)
     paths, facts = [], []
     for file in files:

@@ -52,7 +52,9 @@ def dumps(around: Surroundings, fingerprinter: Fingerprinter) -> bytes:
 def loads(data: bytes, fingerprinter: Fingerprinter) -> Surroundings:
     unpickler = _Unpickler(io.BytesIO(data), fingerprinter)
     (fields, targets), constants, out_tree, callbacks = (unpickler.load() for _ in range(4))
-    return Surroundings(fields, out_tree, targets, callbacks, [make(*args) for make, *args in constants])
+    return Surroundings(
+        fields, out_tree, targets, callbacks, [make(*args) for make, *args in constants]
+    )
 
 
 def _constant(value: Any, fingerprinter: Fingerprinter) -> tuple[Any, ...]:
@@ -97,7 +99,10 @@ class _Pickler(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         cls = type(value)
-        if cls is types.FunctionType and origins.find(value.__module__, value.__qualname__) is not value:
+        if (
+            cls is types.FunctionType
+            and origins.find(value.__module__, value.__qualname__) is not value
+        ):
             module = origins.address_of(value.__globals__)
             if module is None:
                 raise TypeError(f"the globals of {value.__qualname__} belong to no module")
@@ -108,7 +113,7 @@ class _Pickler(pickle.Pickler):
             return _make_function, arguments, (value.__dict__, state)
         if cls is types.CellType:
             # Filled after it is made, since its content may lead back to it.
-            state = {"cell_contents": content for content in _contents(value)}
+            state = dict(zip(["cell_contents"], _contents(value), strict=False))
             return _make_cell, (), (None, state)
         if cls is types.ModuleType:
             return importlib.import_module, (value.__name__,)

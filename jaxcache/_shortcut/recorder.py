@@ -59,7 +59,6 @@ class Recorder:
             self._problem = self._problem or str(reason)
         except Exception as error:
             self._problem = self._problem or f"recording the trace failed ({describe_error(error)})"
-            import os,traceback; os.environ.get("JCDEBUG") and traceback.print_exc()  # DEBUG
 
     def _add(self, guard: Guard | None) -> None:
         if guard is not None and guard not in self._values:
@@ -94,7 +93,9 @@ class Recorder:
                 self._user_names.code_started(code, namespace)
                 if frame.f_back and stdlib_calls.module_of(frame.f_back) == "jax._src.tree_util":
                     # JAX keeps a pytree's `flatten_with_keys` where only its name can find it.
-                    self._user_names.follow(stdlib_calls.module_of(frame), code.co_qualname.split("."))
+                    self._user_names.follow(
+                        stdlib_calls.module_of(frame), code.co_qualname.split(".")
+                    )
             # Functions from `exec` or `runpy` can share their code and differ in their globals.
             return bool(origins.address_of(namespace)) or origins.is_boilerplate(code, namespace)
         if origin.tier is Tier.STDLIB:
@@ -198,13 +199,15 @@ class Recorder:
             self._add(("option", name))
         for code, namespace in self._user_code.values():
             is_boilerplate = origins.is_boilerplate(code, namespace)
-            if not (id(code) in self._findings.codes or id(code) in self._generated or is_boilerplate):
-                raise Declined(
-                    f"it runs {code.co_qualname} in {origins.short_name(str(namespace.get('__name__')))}, "
-                    "which no guard leads to"
-                )
+            if not (
+                id(code) in self._findings.codes or id(code) in self._generated or is_boilerplate
+            ):
+                module = origins.short_name(str(namespace.get("__name__")))
+                raise Declined(f"it runs {code.co_qualname} in {module}, which no guard leads to")
         # First, since reading the others may import from them.
-        files = packages.loaded_files({*self._findings.packages, "jax", "jaxlib", "jaxcache", "numpy"})
+        files = packages.loaded_files(
+            {*self._findings.packages, "jax", "jaxlib", "jaxcache", "numpy"}
+        )
         libraries = [("package", package, *paths) for package, paths in files.items()]
         return {guard: self.reader.read(guard) for guard in libraries} | self._values
 

@@ -41,7 +41,10 @@ def is_watched(module: str, code: types.CodeType) -> bool:
     """Whether every call of this function counts, and not just the fact that it ran."""
     name = code.co_qualname
     return bool(
-        (module == "os" and name in ("_Environ.__getitem__", "_Environ.__iter__", "_Environ.__len__"))
+        (
+            module == "os"
+            and name in ("_Environ.__getitem__", "_Environ.__iter__", "_Environ.__len__")
+        )
         or (module.partition(".")[0] in _PATH_MODULES and code.co_name in _PATH_FUNCTIONS)
         or (module, name) in (("importlib.util", "find_spec"), ("importlib", "import_module"))
         or (module, name) == ("random", "Random.seed")
@@ -89,9 +92,9 @@ def guard_for_call(frame: types.FrameType) -> Guard | None:
             name = importlib.util.resolve_name(name, str(arguments[1]))
         return ("findable" if code.co_name == "find_spec" else "module"), name
     outer = frame.f_back
-    if outer and module_of(outer).partition(".")[0] in _PATH_MODULES:
-        if _PATH_FUNCTIONS.get(outer.f_code.co_name) in ("exists", "real path"):
-            return None  # `Path.exists` calls `Path.stat`, but shows no size or time.
+    is_nested = outer and module_of(outer).partition(".")[0] in _PATH_MODULES
+    if outer and is_nested and _PATH_FUNCTIONS.get(outer.f_code.co_name) in ("exists", "real path"):
+        return None  # `Path.exists` calls `Path.stat`, but shows no size or time.
     path = "." if code.co_name == "cwd" else arguments[0]
     return _PATH_FUNCTIONS[code.co_name], _path(path)
 

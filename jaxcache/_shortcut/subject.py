@@ -51,14 +51,24 @@ class Subject:
         function = self.function
         if type(function) is types.FunctionType:
             # Each by itself first, so that a reason can name the one that changed.
-            for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            for name, cell in zip(
+                function.__code__.co_freevars, function.__closure__ or (), strict=True
+            ):
                 if not _holds_module(cell):
                     yield f"closure variable {name}", name, cell
         yield f"the function {self.name}", "", function
         yield "the options of jit", "", jax_values.jit_options(self._jitted)
         for name, is_static, value in self._arguments:
-            yield f"static argument {name}" if is_static else f"the structure of {name}", name, value
-        yield "the way the arguments are passed", "", (len(self._call.args), tuple(self._call.kwargs))
+            yield (
+                f"static argument {name}" if is_static else f"the structure of {name}",
+                name,
+                value,
+            )
+        yield (
+            "the way the arguments are passed",
+            "",
+            (len(self._call.args), tuple(self._call.kwargs)),
+        )
         yield "the arguments' placement", "", calls.distinct_placements(self._call)
         yield "the mesh", "", self._call.mesh
         for name, values in ambient.contexts().items():

@@ -104,7 +104,9 @@ class Directory:
         path = self._entry_path(name)
         part = None
         while part is None:  # A sweep may take a new file for a dead writer's, before we lock it.
-            part = self._try_hold(os.path.join(self.layout.tmp, f"{os.urandom(16).hex()}.part"), mode)
+            part = self._try_hold(
+                os.path.join(self.layout.tmp, f"{os.urandom(16).hex()}.part"), mode
+            )
         try:
             for piece in pieces:
                 part.write(piece)
@@ -186,7 +188,11 @@ class Directory:
                 path = os.path.join(self.layout.tmp, name)
                 age_ns = abs(self._clock_ns() - os.lstat(path).st_mtime_ns)
                 if file := self._try_hold(path, mode):
-                    (file.remove if file.is_locked or age_ns > _ABANDONED_AFTER_NS else file.release)()
+                    (
+                        file.remove
+                        if file.is_locked or age_ns > _ABANDONED_AFTER_NS
+                        else file.release
+                    )()
 
     def _try_hold(self, path: str, mode: int) -> HeldFile | None:
         file = HeldFile.try_hold(path, mode)

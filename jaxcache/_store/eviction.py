@@ -21,7 +21,9 @@ class StoredFile(NamedTuple):
 
 
 def scan_entries(layout: Layout) -> Iterator[StoredFile]:
-    return (file for item in _items(layout.entries) if NAME.fullmatch(item.name) for file in _stat(item))
+    return (
+        file for item in _items(layout.entries) if NAME.fullmatch(item.name) for file in _stat(item)
+    )
 
 
 def scan_xla(folder: str) -> Iterator[StoredFile]:
