@@ -9,15 +9,22 @@ from jaxcache._faults import CacheError, CacheWarning
 if TYPE_CHECKING:
     from jaxcache._cached_jit import cached_jit
     from jaxcache._initialize import initialize_cache
+    from jaxcache._precompile.precompile import precompile
+    from jaxcache._precompile.ray_executor import RayExecutor
+    from jaxcache._precompile.reports import Precompiled, Signature
 
 __version__ = "0.1.0"
 __all__ = [
     "CacheError",
     "CacheWarning",
     "Event",
+    "Precompiled",
+    "RayExecutor",
+    "Signature",
     "Stats",
     "cached_jit",
     "initialize_cache",
+    "precompile",
     "stats",
 ]
 
@@ -25,6 +32,10 @@ __all__ = [
 _LAZY = {
     "cached_jit": "_cached_jit",
     "initialize_cache": "_initialize",
+    "precompile": "_precompile.precompile",
+    "Precompiled": "_precompile.reports",
+    "RayExecutor": "_precompile.ray_executor",
+    "Signature": "_precompile.reports",
 }
 
 if not TYPE_CHECKING:

@@ -7,8 +7,6 @@ import threading
 import time
 from typing import Literal
 
-from jaxcache._faults import logger
-
 Outcome = Literal["skipped", "hit", "miss", "bypass"]
 
 # A server that compiles for ever must not grow for ever. The counters stay exact.
@@ -25,6 +23,8 @@ class Event:
     """Why it was a miss or a bypass."""
     trace_reason: str = ""
     """Why `cached_jit` traced, if it did."""
+    advice: str = ""
+    """The cure, if this function keeps missing in the same way."""
     key: str = ""
     started: float = dataclasses.field(default_factory=time.time)
     trace_seconds: float = 0.0
@@ -61,16 +61,25 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_tally.reset)
 
 
+def count(counts: Stats, outcome: str, seconds_saved: float) -> None:
+    counts.hits += outcome in ("hit", "skipped")
+    counts.traces_skipped += outcome == "skipped"
+    counts.misses += outcome == "miss"
+    counts.bypasses += outcome == "bypass"
+    counts.seconds_saved += seconds_saved
+
+
 def record(event: Event) -> None:
     with _tally.lock:
-        counts = _tally.counts
-        counts.hits += event.outcome in ("hit", "skipped")
-        counts.traces_skipped += event.outcome == "skipped"
-        counts.misses += event.outcome == "miss"
-        counts.bypasses += event.outcome == "bypass"
-        counts.seconds_saved += event.seconds_saved
+        count(_tally.counts, event.outcome, event.seconds_saved)
         _tally.events.append(event)
-    logger.debug("%s", event)
+
+
+def explanation(event: Event) -> str:
+    """Why it compiled or traced, and the cure. Empty if it did neither needlessly."""
+    is_new = event.trace_reason and event.trace_reason not in event.reason
+    facts = [event.reason, f"traced because {event.trace_reason}" if is_new else ""]
+    return "; ".join(filter(None, facts)) + (f". {event.advice}" if event.advice else "")
 
 
 def stats() -> Stats:

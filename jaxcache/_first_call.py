@@ -8,12 +8,12 @@ import contextlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
-from jaxcache import _events
 from jaxcache._adapter import ambient, calls, dispatch, hooks
 from jaxcache._adapter.calls import Call
 from jaxcache._adapter.dispatch import CallResult
 from jaxcache._adapter.programs import Program
-from jaxcache._compile import activation
+from jaxcache._compile import activation, reporting
+from jaxcache._compile.compilation import Delegate
 from jaxcache._events import Event
 from jaxcache._shortcut.attempt import Attempt
 from jaxcache._store.store import Store
@@ -56,7 +56,7 @@ class Calls:
                 self._programs[call.identity] = self._first_call(store, call)
             if program := self._programs.get(call.identity):
                 return program.run(self._function, call)
-        with self.reporting(lambda event: setattr(event, "trace_reason", reason)):
+        with self.reporting(store, lambda event: setattr(event, "trace_reason", reason)):
             return dispatch.call_as_jax_would(self._jitted, args, kwargs)
 
     def reason_to_trace(self, store: Store) -> str:
@@ -73,22 +73,24 @@ class Calls:
     def _first_call(self, store: Store, call: Call) -> Program | None:
         attempt = self.attempt(store, call)
         if followed := attempt.follow():
-            _events.record(followed[1])
+            reporting.publish(store, followed[1])
             return followed[0]
-        with self.reporting(attempt.annotate):
+        with self.reporting(store, attempt.annotate):
             attempt.trace()
             attempt.compile()
         return None
 
     @contextlib.contextmanager
-    def reporting(self, annotate: Callable[[Event], None]) -> Iterator[None]:
+    def reporting(
+        self, store: Store, annotate: Callable[[Event], None], delegate: Delegate | None = None
+    ) -> Iterator[list[Event]]:
         """Cache the compiles in the block. Their events wait, since a reason may come after."""
         events: list[Event] = []
         try:
-            with activation.covering(events.append):
-                yield
+            with activation.covering(events.append, delegate):
+                yield events
         finally:
             for event in events:
                 if hooks.letters(event.function) == hooks.letters(self._jitted.__name__):
                     annotate(event)
-                _events.record(event)
+                reporting.publish(store, event)

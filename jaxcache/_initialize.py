@@ -1,9 +1,12 @@
-"""`initialize_cache`: one line that caches every compile in the process."""
+"""`initialize_cache`: one line that caches every compile in the process.
+
+It imports the adapter late, since under `jaxcache run` importing JAX leads back here.
+"""
 
 import os
+from collections.abc import Sequence
 
 from jaxcache import _settings
-from jaxcache._adapter import compat
 from jaxcache._faults import report_fault
 
 
@@ -15,6 +18,8 @@ def initialize_cache(
     strict: bool | None = None,
     min_compile_time: float | str | None = None,
     lock_timeout: float | str | None = None,
+    layers: Sequence[str | os.PathLike[str]] | None = None,
+    remote: str | os.PathLike[str] | None = None,
 ) -> None:
     """Cache every XLA compile in this process from now on.
 
@@ -30,10 +35,14 @@ def initialize_cache(
         min_compile_time: Do not store programs that compile in fewer seconds. By default, 0.
         lock_timeout: The longest wait, in seconds, for another process that is compiling the
             same program. By default, 600.
+        layers: Read-only cache directories, searched after the main one.
+        remote: An fsspec URL, such as "s3://bucket/prefix", that machines share.
 
     Raises:
         ValueError: An argument or a variable has a value that is not valid.
     """
+    from jaxcache._adapter import compat
+
     arguments = {
         "path": path,
         "max_cache_size_bytes": max_cache_size_bytes,
@@ -41,6 +50,8 @@ def initialize_cache(
         "strict": strict,
         "min_compile_time": min_compile_time,
         "lock_timeout": lock_timeout,
+        "layers": layers,
+        "remote": remote,
     }
     settings = _settings.resolve(arguments, compat.cache_options())
     if compat.problem():
@@ -51,8 +62,22 @@ def initialize_cache(
         activation.cover_everything(settings)
 
 
+def initialize_unless_done() -> None:
+    """For `jaxcache run` and the pytest plugin, which must not undo the program's own settings."""
+    from jaxcache._adapter import compat
+
+    if not compat.problem():
+        from jaxcache._compile import activation
+
+        if activation.is_covering_everything():
+            return
+    initialize_cache()
+
+
 def fall_back(settings: _settings.Settings) -> None:
     """Leave the program to JAX's own cache, since this JAX lacks something that we need."""
+    from jaxcache._adapter import compat
+
     if not settings.disable:
         report_fault(
             "unsupported jax",

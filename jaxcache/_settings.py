@@ -6,7 +6,18 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxcache._spelling import clean, is_url, parse_duration, parse_path, parse_size, parse_switch
+from jaxcache._redaction import without_credentials
+from jaxcache._spelling import (
+    clean,
+    is_url,
+    parse_duration,
+    parse_path,
+    parse_paths,
+    parse_size,
+    parse_switch,
+    parse_timeout,
+    parse_url,
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -20,6 +31,12 @@ class Settings:
     verify: bool = False
     min_compile_time: float = 0.0
     lock_timeout: float = 600.0
+    explain: bool = False
+    layers: tuple[Path, ...] = ()
+    remote: str = dataclasses.field(default="", repr=False)
+    remote_readonly: bool = False
+    remote_timeout: float = 2.0
+    secret: str = dataclasses.field(default="", repr=False)
     sources: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False)
     """For each setting that is not at its default, the argument or variable that set it."""
 
@@ -45,6 +62,12 @@ OPTIONS = {
     "verify": Option("JAXCACHE_VERIFY", parse_switch),
     "min_compile_time": Option("JAXCACHE_MIN_COMPILE_TIME", parse_duration, "min_compile_time"),
     "lock_timeout": Option("JAXCACHE_LOCK_TIMEOUT", parse_duration, "lock_timeout"),
+    "explain": Option("JAXCACHE_EXPLAIN", parse_switch),
+    "layers": Option("JAXCACHE_LAYERS", parse_paths, "layers"),
+    "remote": Option("JAXCACHE_REMOTE", parse_url, "remote"),
+    "remote_readonly": Option("JAXCACHE_REMOTE_READONLY", parse_switch),
+    "remote_timeout": Option("JAXCACHE_REMOTE_TIMEOUT", parse_timeout),
+    "secret": Option("JAXCACHE_SECRET", str),
 }
 
 
@@ -54,15 +77,21 @@ def resolve(
     """Combine `initialize_cache`'s arguments, the environment and JAX's own cache options."""
     values: dict[str, Any] = {}
     sources: dict[str, str] = {}
+    url: tuple[str, str] | None = None
     for field, option in OPTIONS.items():
         for source, raw in _candidates(option, arguments or {}, jax_config or {}):
             if field in values and option.restraint is None:
                 break
             if field == "directory" and is_url(raw):
+                url = url or (str(raw), source)
                 continue
             value = _parse(option, source, raw)
             if field not in values or value == option.restraint:
                 values[field], sources[field] = value, source
+    if url and (
+        "remote" not in values or (url[1], sources["remote"]) == ("path", "JAXCACHE_REMOTE")
+    ):
+        values["remote"], sources["remote"] = url
     if "directory" not in values:
         import platformdirs
 
@@ -93,4 +122,5 @@ def _parse(option: Option, source: str, raw: object) -> Any:
     try:
         return option.parse(raw)
     except ValueError as accepted:
-        raise ValueError(f"{source}={raw!r} is not valid. Use {accepted}.") from None
+        shown = without_credentials(repr(raw)) if "://" in repr(raw) else repr(raw)
+        raise ValueError(f"{source}={shown} is not valid. Use {accepted}.") from None

@@ -62,12 +62,36 @@ def parse_duration(value: object) -> float:
     return float(match[1]) * _SECONDS_IN[match[2]]
 
 
+def parse_timeout(value: object) -> float:
+    if seconds := parse_duration(value):
+        return seconds
+    raise ValueError("a time longer than 0")
+
+
 def parse_path(value: object) -> Path:
     """An absolute path, so that a later `chdir` does not move the cache."""
     text = os.fsdecode(value) if isinstance(value, str | bytes | os.PathLike) else ""
     if not text or "\0" in text or is_url(text):
         raise ValueError("the path of a directory")
     return Path(os.path.expanduser(text)).absolute()
+
+
+def parse_paths(value: object) -> tuple[Path, ...]:
+    try:
+        if isinstance(value, str) and "://" not in value:
+            value = [clean(part) for part in value.split(os.pathsep) if clean(part)]
+        return tuple(map(parse_path, value if isinstance(value, list | tuple) else [value]))
+    except ValueError:
+        raise ValueError(f"paths of directories, separated by {os.pathsep!r}") from None
+
+
+def parse_url(value: object) -> str:
+    if is_url(value):
+        return str(value)
+    # "s3:/bucket" is a slip, and must not become a folder named "s3:".
+    if not isinstance(value, str | os.PathLike) or re.match(r"\w{2,}:|$", str(value)):
+        raise ValueError("a URL such as s3://bucket/prefix, or the path of a directory")
+    return str(parse_path(value))
 
 
 def is_url(value: object) -> bool:

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -44,7 +45,14 @@ def _parts(xla_flags: str, libtpu_flags: str, argv: tuple[str, ...]) -> dict[str
             if not is_irrelevant(name):
                 # The order of different flags is free, but a repeated flag's order counts.
                 values.setdefault(f"{kind} flag {name}", []).append(_with_content(word or "set"))
-    return {name: " ".join(words) for name, words in sorted(values.items())}
+    return {name: _masked(" ".join(words)) for name, words in sorted(values.items())}
+
+
+def _masked(value: str) -> str:
+    """Parts are stored and shown, and anything in a variable may be a secret."""
+    if re.fullmatch(r"set|true|false|\d{1,3}", value):
+        return value
+    return "#" + hashlib.sha256(value.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
 def _split(flags: str) -> list[str]:

@@ -1,3 +1,4 @@
+import hashlib
 import struct
 import tracemalloc
 
@@ -9,7 +10,7 @@ from jaxcache._store import entry
 from jaxcache._store.directory import Directory
 
 NAME = "a" * 64 + ".program"
-GOOD = b"".join(entry.encode(NAME, {"function": "f\udc80"}, b"payload" * 50))
+GOOD = b"".join(entry.encode(NAME, {"function": "f\udc80"}, b"payload" * 50, "secret"))
 
 
 def test_round_trip():
@@ -27,16 +28,17 @@ def test_every_flipped_bit_and_every_truncation_is_refused():
         for mutant in [GOOD[:index]] + [
             GOOD[:index] + bytes([GOOD[index] ^ 1 << bit]) + GOOD[index + 1 :] for bit in range(8)
         ]:
-            with pytest.raises(entry.DamagedEntry):
-                entry.decode(NAME, mutant)
+            with pytest.raises((entry.DamagedEntry, entry.UntrustedEntry)):
+                entry.decode(NAME, mutant, "secret")
 
 
 @settings(derandomize=True, database=None, max_examples=400, deadline=None)
 @given(st.integers(10, len(GOOD)), st.integers(0, 8), st.binary(max_size=8))
 def test_mutants_with_a_correct_checksum_never_crash_the_parser(start, length, patch):
     data = GOOD[:start] + patch + GOOD[start + length :]
-    body = data[entry.PREFIX_SIZE :]
-    prefix = data[:30] + entry._checksum(NAME, data[:30], body) + data[62 : entry.PREFIX_SIZE]
+    body, header_size = data[entry.PREFIX_SIZE :], int.from_bytes(data[10:14], "little")
+    prefix = data[:30] + hashlib.sha256(body[header_size:]).digest()
+    prefix += entry._checksum(NAME, prefix, body[:header_size]) + bytes(32)
     try:
         decoded = entry.decode(NAME, prefix + body)
         assert isinstance(decoded.header, dict)

@@ -3,3 +3,6 @@
 Call `compat.problem()` before importing any other module from here: they import internals that
 a future JAX may lack.
 """
+
+# Under `jaxcache run` this import calls `initialize_cache`, so it must come before any module here.
+import jax  # noqa: F401

@@ -20,9 +20,11 @@ _COMPILING = {
         "_is_executable_in_cache": "backend cache_key",
         "_cache_read": "module_name cache_key compile_options",
         "_cache_write": "cache_key compile_time_secs module_name backend executable",
+        "_compile_and_share_module": "backend computation executable_devices compile_options "
+        "host_callbacks global_client module_name cache_key first_process_id",
         "get_compile_options": "num_replicas num_partitions device_assignment",
     },
-    "jax._src.compilation_cache": {"is_cache_used": "backend"},
+    "jax._src.compilation_cache": {"is_cache_used": "backend", "decompress_executable": ""},
     "jax._src.cache_key": {"custom_hook": "", "get_flag_prefixes": ""},
     "jax._src.distributed": {"global_state.client": ""},
     "jax._src.lib": {
@@ -32,6 +34,7 @@ _COMPILING = {
         "xla_client.CompileOptions.SerializeAsString": "",
         "xla_client.get_topology_for_devices": "",
         "xla_client.AutotuneCacheMode": "",
+        "_jax.DistributedRuntimeClient.key_value_increment": "",
     },
     "jax._src.lib.mlir": {"ir.Module": "", "passmanager.PassManager": ""},
 }
@@ -102,7 +105,8 @@ def is_caching_allowed() -> bool:
 
 def use_builtin_cache(settings: Settings) -> None:
     """Turn on JAX's own cache, through public options alone, as close to `settings` as it goes."""
-    if settings.readonly and not (settings.directory / "jax").is_dir():
+    # JAX's cache checks no signatures.
+    if settings.secret or (settings.readonly and not (settings.directory / "jax").is_dir()):
         return
     stores_nothing = settings.readonly or settings.max_size == 0
     # JAX's eviction takes every file named *-cache for its own, so it gets a folder to itself.

@@ -1,13 +1,14 @@
 """Puts our cache in the place of JAX's.
 
 JAX's `compile_or_get_cached` stays in charge, so PGLE, IR dumps, binary sharing and monitoring
-work as ever. Only the four functions through which it reaches its own cache are redirected.
+work as ever. Only the functions through which it reaches its own cache are redirected.
 """
 
 import contextlib
 import dataclasses
 import functools
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -18,7 +19,7 @@ from jax._src.lib.mlir import ir
 
 from jaxcache._adapter import executables
 
-_AUTOTUNE_OPTION = "xla_gpu_per_fusion_autotune_cache_dir"
+AUTOTUNE_OPTION = "xla_gpu_per_fusion_autotune_cache_dir"
 _PHASES = {
     "/jax/core/compile/jaxpr_trace_duration": "trace",
     "/jax/core/compile/jaxpr_to_mlir_module_duration": "lower",
@@ -61,11 +62,19 @@ class Handler(contextlib.AbstractContextManager[Any], Protocol):
     def load(self, key: str, options: Any) -> tuple[Any, float] | None:
         """The executable and the seconds it took to compile."""
 
-    def store(self, key: str, executable: Any, compile_seconds: float) -> bool: ...
+    def store(
+        self, key: str, executable: Any, compile_seconds: float, payload: bytes | None = None
+    ) -> bool:
+        """`payload` is given for an executable that was loaded from those bytes."""
+
+    def shared_name(self, key: str) -> str:
+        """What every host of the program calls it."""
 
 
 class _Local(threading.local):
     handler: Handler | None = None
+    key = ""
+    """The last key looked up, which is the one to store under."""
 
     def __init__(self) -> None:
         self.phases: dict[str, tuple[str, float]] = {}
@@ -86,6 +95,8 @@ def install(handler_for: Callable[[Request], Handler | None]) -> None:
     _redirect("_is_executable_in_cache", lambda handler, backend, key: handler.contains(key))
     _redirect("_cache_read", _read)
     _redirect("_cache_write", _write)
+    share = compiler._compile_and_share_module
+    _redirect("_compile_and_share_module", functools.partial(_share, share))
     original = compiler.compile_or_get_cached
 
     @functools.wraps(original)
@@ -112,13 +123,9 @@ def install(handler_for: Callable[[Request], Handler | None]) -> None:
             )
 
         name = ir.StringAttr(computation.operation.attributes["sym_name"]).value
+        function, *seconds = _take_phases(name)
         request = Request(
-            name.removeprefix("jit_"),
-            backend,
-            computation,
-            executable_devices,
-            host_callbacks,
-            *_take_phases(name),
+            function, backend, computation, executable_devices, host_callbacks, *seconds
         )
         outer, _local.handler = _local.handler, handler_for(request)
         try:
@@ -155,14 +162,28 @@ def _key(
 
 
 def _read(handler: Handler, name: str, key: str, options: Any, *_: Any) -> tuple[Any, Any]:
+    _local.key = key
     return handler.load(key, options) or (None, None)
 
 
 def _write(
     handler: Handler, key: str, seconds: float, name: str, backend: Any, executable: Any, *_: Any
 ) -> None:
-    if handler.store(key, executable, seconds):
+    if handler.store(_local.key, executable, seconds):
         jax.monitoring.record_event("/jax/compilation_cache/cache_misses")
+
+
+def _share(original: Any, handler: Handler, *arguments: Any) -> Any:
+    """With `jax_share_binary_between_hosts`, the hosts that only receive it store it too."""
+    *leading, client, module_name, key, first_process = arguments
+    name, start = handler.shared_name(key), time.perf_counter()
+    executable = original(*leading, client, module_name, name, first_process)
+    if distributed.global_state.process_id != first_process:
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            shared = client.blocking_key_value_get_bytes(name, 10_000)
+            payload = compilation_cache.decompress_executable(shared)
+            handler.store(key, executable, time.perf_counter() - start, payload)
+    return executable
 
 
 def _run_with_autotune_folder(
@@ -170,15 +191,15 @@ def _run_with_autotune_folder(
 ) -> Any:
     debug = options.executable_build_options.debug_options
     wanted = getattr(jax.config, "jax_persistent_cache_enable_xla_caches", None) or ""
-    chosen = getattr(debug, _AUTOTUNE_OPTION, None)
+    chosen = getattr(debug, AUTOTUNE_OPTION, None)
     # JAX's own choice of folder ends in the option's name. Any other is the user's, and stays.
     if (
         chosen is None
-        or (chosen and not chosen.endswith(_AUTOTUNE_OPTION))
-        or not (wanted == "all" or _AUTOTUNE_OPTION in wanted)
+        or (chosen and not chosen.endswith(AUTOTUNE_OPTION))
+        or not (wanted == "all" or AUTOTUNE_OPTION in wanted)
     ):
         return run()
-    setattr(debug, _AUTOTUNE_OPTION, folder or "")
+    setattr(debug, AUTOTUNE_OPTION, folder or "")
     if not folder:
         return run()
     # Hosts that autotune together must have one writer, or they read different results.
@@ -191,7 +212,7 @@ def _run_with_autotune_folder(
         if folder not in str(error):
             raise
     # XLA fails the compile when it cannot use the folder, as on a full disk.
-    setattr(debug, _AUTOTUNE_OPTION, "")
+    setattr(debug, AUTOTUNE_OPTION, "")
     return run()
 
 
@@ -200,15 +221,18 @@ def _note_phase(event: str, duration_secs: float, **details: str | int) -> None:
         _local.phases[_PHASES[event]] = (str(details.get("fun_name", "")), duration_secs)
 
 
-def _take_phases(module_name: str) -> tuple[float, float]:
-    """How long this thread just spent tracing and lowering the program."""
+def _take_phases(module_name: str) -> tuple[str, float, float]:
+    """The function's name as its author spells it, and how long tracing and lowering just took."""
     phases, _local.phases = _local.phases, {}
 
-    def seconds(phase: str) -> float:
-        name, duration = phases.get(phase, ("", 0.0))
-        return duration if letters(module_name).endswith(letters(name)) else 0.0
+    def phase(kind: str) -> tuple[str, float]:
+        name, duration = phases.get(kind, ("", 0.0))
+        return (name, duration) if letters(module_name).endswith(letters(name)) else ("", 0.0)
 
-    return seconds("trace"), seconds("lower")
+    spelled, lower_seconds = phase("lower")
+    is_spelled = spelled.startswith("jit(") and letters(spelled) == letters(module_name)
+    function = spelled[4:-1] if is_spelled else module_name.removeprefix("jit_")
+    return function, phase("trace")[1], lower_seconds
 
 
 def letters(name: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from jax._src import config, core, tree_util
 from jax._src.interpreters import ad, batching, mlir
 from jax._src.lib import _jax, xla_client
-from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from jaxcache._declined import Declined
 
@@ -83,7 +83,7 @@ def stand_in(value: Any, is_library: bool) -> tuple[Any, ...] | None:
         return value.abstract_mesh, tuple(value.devices.flat)
     if issubclass(cls, NamedSharding):
         return value.mesh, value.spec, value.memory_kind, value._logical_device_ids
-    if issubclass(cls, SingleDeviceSharding):
+    if cls.__name__ == "SingleDeviceSharding":
         return *value.device_set, value.memory_kind
     if issubclass(cls, jax.sharding.Sharding):
         return repr(value), tuple(value._device_assignment)

@@ -1,18 +1,21 @@
 """Which compiles in this process go through the cache, and into which store."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Iterator
 
-from jaxcache import _events, _settings
+from jaxcache import _settings
 from jaxcache._adapter import compat, hooks
-from jaxcache._compile.compilation import Compilation
+from jaxcache._compile import reporting
+from jaxcache._compile.compilation import Compilation, Delegate
 from jaxcache._events import Event
 from jaxcache._store.store import Store
 
 
 class _Local(threading.local):
     publish: Callable[[Event], None] | None = None
+    delegate: Delegate | None = None
 
 
 _local = _Local()
@@ -26,6 +29,10 @@ def cover_everything(settings: _settings.Settings) -> None:
     _store, _covers_everything = Store(settings), True
     if not settings.disable:
         hooks.install(_handler_for)
+
+
+def is_covering_everything() -> bool:
+    return _covers_everything
 
 
 def current_store() -> Store | None:
@@ -42,13 +49,14 @@ def current_store() -> Store | None:
 
 
 @contextlib.contextmanager
-def covering(publish: Callable[[Event], None] = _events.record) -> Iterator[None]:
+def covering(publish: Callable[[Event], None], delegate: Delegate | None = None) -> Iterator[None]:
     """Cache what this thread compiles inside the block, and hand its events to `publish`."""
-    outer, _local.publish = _local.publish, publish
+    outer = _local.publish, _local.delegate
+    _local.publish, _local.delegate = publish, delegate
     try:
         yield
     finally:
-        _local.publish = outer
+        _local.publish, _local.delegate = outer
 
 
 def adopt(function: str) -> None:
@@ -63,5 +71,6 @@ def adopt(function: str) -> None:
 def _handler_for(request: hooks.Request) -> Compilation | None:
     is_adopted = hooks.letters(request.function) in _adopted_names
     if (_covers_everything or _local.publish or is_adopted) and (store := current_store()):
-        return Compilation(store, request, _local.publish or _events.record)
+        publish = _local.publish or functools.partial(reporting.publish, store)
+        return Compilation(store, request, publish, _local.delegate)
     return None

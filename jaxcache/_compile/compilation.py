@@ -6,23 +6,34 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from jaxcache import _events, _own_work
+from jaxcache import _own_work
 from jaxcache._adapter import executables, stablehlo, toolchain
 from jaxcache._adapter.hooks import Request
+from jaxcache._compile import agreement
+from jaxcache._compile.history import Miss
 from jaxcache._compile.key import digest_of, entry_name
 from jaxcache._compile.loading import Loaded, load_executable
 from jaxcache._events import Event
-from jaxcache._faults import describe_error
+from jaxcache._faults import CacheError, describe_error
 from jaxcache._store.store import Store
+
+Delegate = Callable[[Request, Any], tuple[bytes, float]]
+"""Has a program compiled elsewhere, with these options. Returns its bytes and the seconds."""
 
 
 class Compilation:
     def __init__(
-        self, store: Store, request: Request, publish: Callable[[Event], None] = _events.record
+        self,
+        store: Store,
+        request: Request,
+        publish: Callable[[Event], None],
+        delegate: Delegate | None = None,
     ) -> None:
         self._store = store
         self._request = request
         self._publish = publish
+        self._delegate = delegate
+        self._miss: Miss | None = None
         self._held = contextlib.ExitStack()
         self._canonical: bytes | None = None
         self._parts: dict[str, dict[str, str]] = {}
@@ -74,39 +85,86 @@ class Compilation:
         self._event.outcome, self._event.reason = "bypass", reason
         return None
 
+    def shared_name(self, key: str) -> str:
+        # Identical binaries can differ in this part, where no installer has recorded their hash.
+        return digest_of(self._parts[key] | {"compiler binary": ""})
+
     def contains(self, key: str) -> bool:
-        return entry_name(key) in self._store
+        is_here = self._store.get(entry_name(key)).entry is not None
+        if not self._request.spans_hosts:
+            return is_here
+        question = f"contains {self._parts[key]['program']}"
+        return not agreement.reason_not_to_load(self._store, self._request, question, is_here)
 
     def load(self, key: str, options: Any) -> tuple[Any, float] | None:
         request, event = self._request, self._event
         event.key = key
+        found = self._find(key, options)
+        if request.spans_hosts:
+            found = self._agreed(key, found)
+        if isinstance(found, Loaded):
+            event.outcome, event.load_seconds = "hit", found.load_seconds
+            event.seconds_saved = max(0.0, found.compile_seconds - found.load_seconds)
+            return found.executable, found.compile_seconds
+        self._explain(key, found)
+        if self._delegate and not request.spans_hosts:
+            return self._compile_elsewhere(self._delegate, key, options)
+        return None
 
-        def attempt() -> Loaded | str:
-            return load_executable(
-                self._store, key, request.backend, request.devices, options, request.host_callbacks
-            )
-
-        found = attempt()
+    def _find(self, key: str, options: Any) -> Loaded | str:
+        request, store = self._request, self._store
+        arguments = (key, request.backend, request.devices, options, request.host_callbacks)
         # Hosts compile a shared program together, so one that waited for another would hang both.
-        if isinstance(found, str) and not request.spans_hosts and self._store.is_writable:
-            event.reason = found
-            self._held.enter_context(self._store.producing(entry_name(key), request.function))
-            found = attempt()
-        if isinstance(found, str):
-            event.reason = event.reason or found or "not stored yet"
-            return None
-        event.outcome, event.reason, event.load_seconds = "hit", "", found.load_seconds
-        event.seconds_saved = max(0.0, found.compile_seconds - found.load_seconds)
-        return found.executable, found.compile_seconds
+        if request.spans_hosts or not store.is_writable:
+            return load_executable(store, *arguments)
+        first = load_executable(store, *arguments, remote=False)
+        if isinstance(first, Loaded):
+            return first
+        # Under the lock, so that a crowd also downloads only once.
+        self._held.enter_context(store.producing(entry_name(key), request.function))
+        second = load_executable(store, *arguments)
+        return second if isinstance(second, Loaded) else first or second
 
-    def store(self, key: str, executable: Any, compile_seconds: float) -> bool:
+    def _agreed(self, key: str, found: Loaded | str) -> Loaded | str:
+        question = f"load {self._parts[key]['program']}"
+        seconds = 0.0 if isinstance(found, str) else found.compile_seconds
+        objection = agreement.reason_not_to_load(
+            self._store, self._request, question, isinstance(found, Loaded), seconds
+        )
+        return found if isinstance(found, str) else objection or found
+
+    def _explain(self, key: str, problem: str) -> None:
+        event = self._event
+        try:
+            self._miss = Miss(self._store, self._request, key, self._parts[key])
+            event.reason, event.advice = problem or self._miss.reason, self._miss.advice
+        except CacheError:
+            raise
+        except Exception as error:
+            event.reason = problem or f"not stored, for an unknown cause ({describe_error(error)})"
+
+    def _compile_elsewhere(self, delegate: Delegate, key: str, options: Any) -> tuple[Any, float]:
+        request = self._request
+        payload, seconds = delegate(request, options)
+        executable = executables.load(
+            request.backend, payload, request.devices, options, request.host_callbacks
+        )
+        self.store(key, executable, seconds, payload)
+        return executable, seconds
+
+    def store(
+        self, key: str, executable: Any, compile_seconds: float, payload: bytes | None = None
+    ) -> bool:
         request, store = self._request, self._store
         self._event.compile_seconds = compile_seconds
-        executables.set_origin(executable, executables.Origin(key))
-        if not store.is_writable or compile_seconds < store.settings.min_compile_time:
+        executables.set_origin(executable, executables.Origin(key, _giving(payload)))
+        if not store.is_writable:
+            return False
+        if compile_seconds < store.settings.min_compile_time:
+            self._event.reason += "; it compiles faster than JAXCACHE_MIN_COMPILE_TIME"
             return False
         try:
-            payload = executables.serialize(executable)
+            payload = payload or executables.serialize(executable)
         except Exception as error:
             reason = f"the backend cannot serialize it ({describe_error(error)})"
             self._bypass(reason)
@@ -120,5 +178,13 @@ class Compilation:
             "parts": self._parts[key],
             "compile_seconds": compile_seconds,
             "created": time.time(),
+            **(self._miss.header() if self._miss else {}),
         }
-        return store.put(entry_name(key), header, payload)
+        is_stored = store.put(entry_name(key), header, payload)
+        if is_stored and self._miss:
+            self._miss.remember()
+        return is_stored
+
+
+def _giving(payload: bytes | None) -> Callable[[], bytes] | None:
+    return None if payload is None else lambda: payload

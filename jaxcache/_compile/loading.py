@@ -23,10 +23,11 @@ def load_executable(
     devices: Sequence[Any],
     options: Any,
     host_callbacks: Sequence[Any],
+    remote: bool = True,
 ) -> Loaded | str:
     """The executable, or else what was wrong with its entry ("" if there was none)."""
     start = time.perf_counter()
-    entry, problem = store.get(entry_name(key))
+    entry, problem = store.get(entry_name(key), remote=remote)
     if entry is None:
         return problem
     try:

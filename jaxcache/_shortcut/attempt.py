@@ -39,12 +39,14 @@ class Attempt:
         """Why this call is traced."""
         self.trace_seconds = self.lower_seconds = 0.0
         self.lowered: Lowered | None = None
+        self.has_left_shortcut = False
         self._second: Lowered | None = None
         self._recorder: Any = None
         self._recorded: Any = None
         with _no_garbage_collection():
             self._subject = self._step(lambda: Subject(function, jitted, call, depends_on))
             self._found = self._subject and self._step(self._find)
+        self._first_reason = self.reason
 
     def _step(self, step: Callable[[], Any]) -> Any:
         """Whatever goes wrong with a shortcut costs a trace, and nothing more."""
@@ -64,11 +66,16 @@ class Attempt:
             raise Declined(found or history.what_changed(self._store, self._subject))
         return found
 
-    @property
     def stored_key(self) -> str | None:
         """The key of the stored program that a valid shortcut leads to, if there is one."""
-        key = self._found and self._found.header["key"]
-        return key if key and entry_name(key) in self._store else None
+        if not self._found or self._store.settings.verify:
+            return None
+        key = self._found.header["key"]
+        if self._store.get(entry_name(key)).entry is None:
+            self.reason = "its program was evicted"
+            return None
+        records.share(self._store, self._subject, self._found.name, key)
+        return key
 
     def follow(self) -> tuple[Program, Event] | None:
         if self._found and self._store.settings.verify:
@@ -107,24 +114,27 @@ class Attempt:
         if self._recorder and self.lowered:
             self._recorded = self._step(self._conclude)
 
-    def compile(self) -> None:
-        """Compile what was lowered, through the cache, and leave a shortcut to it."""
-        if self.lowered:
-            key = executables.key_of(self.lowered.compile())
+    def compile(self) -> str | None:
+        """Compile what was lowered, through the cache, and leave a shortcut to its key."""
+        key = None
+        if lowered := self.lowered:
+            key = executables.key_of(lowered.compile())
             if self._found and self._store.settings.verify:
-                self._verify(self.lowered, key)
+                self._verify(lowered, key)
             if key is None and self._recorded and self._second:
                 # JAX compiled it before the cache was on, and what has run may not serialize.
                 key = executables.key_of(self._second.compile())
-            self.leave_shortcut(key, self.lowered.surroundings)
-
-    def leave_shortcut(self, key: str | None, surroundings: Callable[[], Surroundings]) -> None:
-        if self._recorded:
-            self._step(lambda: self._save(key, surroundings()))
+            if self._recorded:
+                self._step(lambda: self._save(key, lowered.surroundings()))
+        return key
 
     def annotate(self, event: Event) -> None:
         event.started, event.trace_reason = self._started, self.reason
         event.trace_seconds, event.lower_seconds = self.trace_seconds, self.lower_seconds
+        if "StableHLO" in event.reason or "constant" in event.reason:
+            is_the_cause = self._first_reason.endswith(" changed") or " -> " in self._first_reason
+            if is_the_cause and event.outcome == "miss":
+                event.reason = f"{self._first_reason}; {event.reason}"
 
     def _lower(self) -> Lowered | None:
         start = time.perf_counter()
@@ -161,6 +171,7 @@ class Attempt:
         }
         history.remember(self._store, self._subject, key)
         records.save(self._store, self._subject, self._recorded, header, payload)
+        self.has_left_shortcut = True
 
     def _verify(self, lowered: Lowered, key: str | None) -> None:
         around = self._step(lambda: pickling.loads(self._found.payload, self._found.fingerprinter))

@@ -11,9 +11,8 @@ They are used before the program that they lead to, so LRU evicts them first, an
 
 import dataclasses
 import hashlib
+from collections.abc import Iterator
 from typing import Any, NamedTuple
-
-import msgpack
 
 from jaxcache._compile.key import entry_name
 from jaxcache._declined import Declined
@@ -22,6 +21,7 @@ from jaxcache._shortcut import guards
 from jaxcache._shortcut.fingerprint import Fingerprinter
 from jaxcache._shortcut.guards import Guard, Reader
 from jaxcache._shortcut.subject import Subject
+from jaxcache._store.entry import pack, unpack
 from jaxcache._store.store import Store
 
 SCHEMA = 1
@@ -34,6 +34,12 @@ class GuardList(NamedTuple):
     """As last recorded, to say what has changed since."""
     hints: dict[str, str]
 
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """A list with an import is only read in full under its own values, so those count."""
+        has_import = any(guard[0] == "import" for guard in self.guards)
+        return self.guards, has_import and self.values
+
 
 @dataclasses.dataclass
 class Found:
@@ -43,20 +49,19 @@ class Found:
     fingerprinter: Fingerprinter
 
 
-def _pack(value: object) -> bytes:
-    return msgpack.packb(value, unicode_errors="surrogatepass")
-
-
-def _guard_lists(store: Store, subject: Subject) -> list[GuardList]:
-    entry, _ = store.get(f"{subject.digest}.guards")
-    if entry is None or entry.header.get("schema") != SCHEMA:
-        return []
-    lists = msgpack.unpackb(entry.payload(), use_list=False, unicode_errors="surrogatepass")
-    return [GuardList(*fields) for fields in lists]
+def _guard_lists(store: Store, subject: Subject, remote: bool = True) -> Iterator[GuardList]:
+    """Each place has lists of its own. A farther one is only asked when these run out."""
+    seen = []
+    for entry, _ in store.lookups(f"{subject.digest}.guards", remote=remote, fill=False):
+        if entry is not None and entry.header.get("schema") == SCHEMA:
+            for fields in unpack(entry.payload(), use_list=False):
+                if (recorded := GuardList(*fields)).identity not in seen:
+                    seen.append(recorded.identity)
+                    yield recorded
 
 
 def _shortcut_name(subject: Subject, guard_list: GuardList) -> str:
-    facts = _pack([SCHEMA, subject.digest, guard_list.guards, guard_list.values])
+    facts = pack([SCHEMA, subject.digest, guard_list.guards, guard_list.values])
     return f"{hashlib.sha256(facts).hexdigest()}.shortcut"
 
 
@@ -84,6 +89,8 @@ def find(store: Store, subject: Subject) -> Found | str:
         name = _shortcut_name(subject, recorded._replace(values=tuple(values)))
         entry, problem = store.get(name)
         if entry is not None:
+            if store.settings.remote and recorded not in _guard_lists(store, subject, remote=False):
+                _add_guard_list(store, subject, recorded._replace(hints=reader.hints), remote=False)
             return Found(name, entry.header, entry.payload(), reader.fingerprinter)
         reasons.append(problem or changed or "its shortcut was evicted")
     return reasons[0] if reasons else ""
@@ -92,13 +99,26 @@ def find(store: Store, subject: Subject) -> Found | str:
 def save(
     store: Store, subject: Subject, recorded: GuardList, header: dict[str, Any], payload: bytes
 ) -> None:
-    # A list with an import is only read in full under its own values, so each such list is kept.
-    size = 2 if any(guard[0] == "import" for guard in recorded.guards) else 1
-    others = [old for old in _guard_lists(store, subject) if old[:size] != recorded[:size]]
-    lists = _pack([recorded, *others][:_MAX_GUARD_LISTS])
-    header = {"schema": SCHEMA, "function": subject.name, **header}
     program = entry_name(header["key"])
     store.touch(program)  # Or making room for the shortcut might evict what it leads to.
-    if store.put(f"{subject.digest}.guards", header, lists):
+    store.share(program)
+    if _add_guard_list(store, subject, recorded):
+        header = {"schema": SCHEMA, "function": subject.name, "subject": subject.digest, **header}
         store.put(_shortcut_name(subject, recorded), header, payload)
     store.touch(program)
+
+
+def _add_guard_list(
+    store: Store, subject: Subject, recorded: GuardList, remote: bool = True
+) -> bool:
+    known = _guard_lists(store, subject, remote)
+    lists = [recorded, *(old for old in known if old.identity != recorded.identity)]
+    header = {"schema": SCHEMA, "function": subject.name}
+    payload = pack(lists[:_MAX_GUARD_LISTS])
+    return store.put(f"{subject.digest}.guards", header, payload, remote=remote)
+
+
+def share(store: Store, subject: Subject, shortcut: str, key: str) -> None:
+    """Give the remote all that this shortcut needs, if it lacks any."""
+    for name in (entry_name(key), f"{subject.digest}.guards", shortcut):
+        store.share(name)

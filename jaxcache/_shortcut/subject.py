@@ -7,6 +7,7 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxcache._adapter import ambient, calls, toolchain
@@ -41,6 +42,7 @@ class Subject:
         avals = list(map(jax_values.aval_text, self._call.avals))
         return parts | {
             "the arguments' shapes or dtypes": outside.digest(avals),
+            "the process index": str(jax.process_index()),
             "Python": outside.digest((sys.version, sys.flags.optimize)),
             "NumPy's print options": outside.digest(np.get_printoptions()),
             **toolchain.default_parts(),

@@ -30,27 +30,27 @@ _ABANDONED_AFTER_NS = 3600 * 10**9
 _FEWEST_WRITES_BETWEEN_SCANS = 256
 
 
-class UntrustedEntry(Exception):
-    """The entry may be whole, but loading it would run a stranger's code."""
-
-
 class Directory:
     def __init__(
-        self, path: Path, max_size: float, clock_ns: Callable[[], int] = time.time_ns
+        self,
+        path: Path,
+        max_size: float,
+        clock_ns: Callable[[], int] = time.time_ns,
+        patience: float = _LEDGER_TIMEOUT,
     ) -> None:
         self.path = path
         self.max_size = max_size
         self.layout = Layout(path)
         self.lacks_locks = False
         self._clock_ns = clock_ns
-        self._ledger_timeout = _LEDGER_TIMEOUT
+        self._ledger_timeout = self._patience = patience
 
     def _entry_path(self, name: str) -> str:
         if not entry.NAME.fullmatch(name):
             raise ValueError(f"{name!r} is not the name of an entry")
         return os.path.join(self.layout.entries, name)
 
-    def read(self, name: str) -> bytes | None:
+    def read(self, name: str, with_payload: bool = True) -> bytes | None:
         """The entry's bytes, of a believable size but not yet verified."""
         try:
             is_public = self.layout.inspect()
@@ -66,20 +66,22 @@ class Directory:
             if not stat.S_ISREG(status.st_mode):
                 raise entry.DamagedEntry("it is not a regular file")
             if is_public and not self.layout.is_own(status):
-                raise UntrustedEntry("it is another user's, in a world-writable directory")
+                raise entry.UntrustedEntry("it is another user's, in a world-writable directory")
             with open(fd, "rb", buffering=0, closefd=False) as file:
-                entry.check_prefix(file.read(entry.PREFIX_SIZE), status.st_size)
+                header_size, _ = entry.check_prefix(file.read(entry.PREFIX_SIZE), status.st_size)
                 file.seek(0)
-                return file.readall()
+                return (
+                    file.readall() if with_payload else file.read(entry.PREFIX_SIZE + header_size)
+                )
         finally:
             os.close(fd)
 
     def __contains__(self, name: str) -> bool:
         return os.path.lexists(self._entry_path(name))
 
-    def touch(self, name: str) -> None:
+    def touch(self, name: str, when_ns: int | None = None) -> None:
         """Note a use. Failing to, as on a read-only disk, is no fault."""
-        path, now = self._entry_path(name), self._clock_ns()
+        path, now = self._entry_path(name), when_ns or self._clock_ns()
         follow = os.utime not in os.supports_follow_symlinks
         with contextlib.suppress(OSError):
             try:
@@ -182,17 +184,22 @@ class Directory:
         return total
 
     def _sweep(self) -> None:
+        for file in self.litter():
+            file.remove()
+
+    def litter(self) -> Iterator[HeldFile]:
+        """The locks and partial writes that dead processes left, each held for the caller."""
         mode = self.layout.prepare()
         for name in filter(_TEMPORARY.fullmatch, os.listdir(self.layout.tmp)):
             with contextlib.suppress(OSError):
                 path = os.path.join(self.layout.tmp, name)
                 age_ns = abs(self._clock_ns() - os.lstat(path).st_mtime_ns)
                 if file := self._try_hold(path, mode):
-                    (
-                        file.remove
-                        if file.is_locked or age_ns > _ABANDONED_AFTER_NS
-                        else file.release
-                    )()
+                    try:
+                        if file.is_locked or age_ns > _ABANDONED_AFTER_NS:
+                            yield file
+                    finally:
+                        file.release()
 
     def _try_hold(self, path: str, mode: int) -> HeldFile | None:
         file = HeldFile.try_hold(path, mode)
@@ -204,7 +211,7 @@ class Directory:
     def _hold_ledger(self, mode: int) -> Iterator[HeldFile]:
         for _ in attempts(self._ledger_timeout, longest_pause=0.005):
             if file := self._try_hold(self.layout.ledger, mode):
-                self._ledger_timeout = _LEDGER_TIMEOUT
+                self._ledger_timeout = self._patience
                 try:
                     yield file
                 finally:

@@ -6,11 +6,12 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from jaxcache._store.entry import NAME
+from jaxcache._store.entry import NAME, NOTES
 from jaxcache._store.layout import Layout
 
 # Hosts that share a disk disagree by seconds. A use further ahead predates a clock jump.
 _CLOCK_SKEW_NS = 600 * 10**9
+NOTES_SHARE = 0.1
 
 
 class StoredFile(NamedTuple):
@@ -18,6 +19,10 @@ class StoredFile(NamedTuple):
     """The modification time, which each hit sets. Access times are often switched off."""
     size: int
     path: str
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
 
 
 def scan_entries(layout: Layout) -> Iterator[StoredFile]:
@@ -47,12 +52,17 @@ def _stat(item: os.DirEntry[str]) -> tuple[StoredFile, ...]:
     return (StoredFile(status.st_mtime_ns, status.st_size, item.path),)
 
 
-def oldest_first(files: list[StoredFile], now_ns: int) -> list[StoredFile]:
+def in_eviction_order(files: list[StoredFile], room: float, now_ns: int) -> list[StoredFile]:
+    """The least recently used first. But a few notes go last, to say that a program was evicted."""
     horizon = now_ns + _CLOCK_SKEW_NS
     ordered = sorted(files)
-    return [file for file in ordered if file.last_use_ns > horizon] + [
-        file for file in ordered if file.last_use_ns <= horizon
-    ]
+    ordered.sort(key=lambda file: file.last_use_ns <= horizon)
+    share, spared = room * NOTES_SHARE, set()
+    for file in reversed(ordered):
+        if file.path.endswith(NOTES) and file.size <= share:
+            share -= file.size
+            spared.add(file.path)
+    return sorted(ordered, key=lambda file: file.path in spared)
 
 
 def evict(files: list[StoredFile], room: float, now_ns: int) -> int:
@@ -65,7 +75,7 @@ def evict(files: list[StoredFile], room: float, now_ns: int) -> int:
     if used <= room:
         return used
     extra = len(files) // 10
-    for file in oldest_first(files, now_ns):
+    for file in in_eviction_order(files, room, now_ns):
         if used <= room:
             if extra == 0 or used <= 0.9 * room:
                 break

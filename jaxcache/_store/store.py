@@ -1,4 +1,7 @@
-"""The store as the cache sees it: every fault becomes a miss and one warning."""
+"""The store as the cache sees it: the directory, then its layers, then the remote.
+
+Every fault becomes a miss and one warning.
+"""
 
 import contextlib
 import os
@@ -8,9 +11,12 @@ from typing import Any, NamedTuple
 from jaxcache._faults import logger, report_fault
 from jaxcache._settings import Settings
 from jaxcache._store import entry
-from jaxcache._store.directory import Directory, UntrustedEntry
-from jaxcache._store.entry import DamagedEntry, Entry
+from jaxcache._store.directory import Directory
+from jaxcache._store.entry import DamagedEntry, Entry, UntrustedEntry
+from jaxcache._store.eviction import NOTES_SHARE
+from jaxcache._store.journal import Journal
 from jaxcache._store.locks import HeldFile, attempts
+from jaxcache._store.sharing import Sharing
 
 _LONG_WAIT = 5.0
 
@@ -26,39 +32,127 @@ class Store:
         self.settings = settings
         self.directory = Directory(settings.directory, settings.max_size)
         self.is_writable = not settings.readonly and settings.max_size > 0
+        self.journal = Journal(settings)
+        self._layers = [Directory(path, 0) for path in settings.layers]
+        self._sharing = Sharing(settings) if settings.remote else None
         if not (settings.readonly or settings.disable):
             # A directory that we cannot write is only worth a warning once there is a miss.
             with contextlib.suppress(OSError):
                 self.directory.tidy()
 
-    def get(self, name: str) -> Lookup:
+    def get(self, name: str, *, remote: bool = True) -> Lookup:
+        problem = ""
+        for lookup in self.lookups(name, remote=remote):
+            if lookup.entry:
+                return lookup
+            problem = problem or lookup.problem
+        return Lookup(None, problem)
+
+    def lookups(self, name: str, *, remote: bool = True, fill: bool = True) -> Iterator[Lookup]:
+        """What each place has under the name, the nearest first. With `fill`, keep the remote's."""
+        for directory in (self.directory, *self._layers):
+            yield self._get_from(directory, name)
+        if remote and self._sharing and not name.endswith(entry.NOTES):
+            yield self._download(self._sharing, name, fill)
+
+    def _get_from(self, directory: Directory, name: str) -> Lookup:
+        is_main = directory is self.directory
         try:
-            data = self.directory.read(name)
+            data = directory.read(name)
             if data is None:
+                if not is_main:
+                    os.stat(directory.path)  # A mistyped layer deserves a warning.
                 return Lookup(None)
-            found = entry.decode(name, data)
+            found = entry.decode(name, data, self.settings.secret)
         except DamagedEntry as damage:
-            return Lookup(None, self.drop(name, f"was damaged: {damage}"))
+            if is_main:
+                self.remove(name)
+            return Lookup(None, self._refuse(name, directory.path, f"was damaged: {damage}"))
         except UntrustedEntry as reason:
             return Lookup(None, f"the stored entry was not loaded: {reason}")
         except OSError as error:
+            if not is_main:
+                self.report(directory.path, f"cannot read the layer {directory.path} ({error}).")
+                return Lookup(None)
             self._report(error)
             return Lookup(None, f"the stored entry could not be read: {error.strerror}")
-        self.touch(name)
+        if is_main:
+            self.touch(name)
         return Lookup(found)
 
+    def _download(self, sharing: Sharing, name: str, fill: bool) -> Lookup:
+        try:
+            data = sharing.read(name)
+            if data is None:
+                return Lookup(None)
+            found = entry.decode(name, data, self.settings.secret)
+        except DamagedEntry as damage:
+            return Lookup(None, self._refuse(name, sharing.label, f"was damaged: {damage}"))
+        except UntrustedEntry as reason:
+            return Lookup(None, f"the remote's entry was not loaded: {reason}")
+        if fill and self.is_writable:
+            self._write(name, [data])
+        return Lookup(found)
+
+    def header(self, name: str) -> dict[str, Any] | None:
+        """The verified header, if this machine has the entry. It does not count as a use."""
+        for directory in (self.directory, *self._layers):
+            with contextlib.suppress(OSError, DamagedEntry, UntrustedEntry):
+                if data := directory.read(name, with_payload=False):
+                    return entry.decode_header(name, data, self.settings.secret)
+        return None
+
     def __contains__(self, name: str) -> bool:
-        return name in self.directory
+        """Whether this machine has the entry, going by its name alone."""
+        return any(name in directory for directory in (self.directory, *self._layers))
 
     def touch(self, name: str) -> None:
         if self.is_writable:
             self.directory.touch(name)
 
-    def put(self, name: str, header: Mapping[str, Any], payload: bytes) -> bool:
+    def put(
+        self, name: str, header: Mapping[str, Any], payload: bytes, *, remote: bool = True
+    ) -> bool:
+        """Whether the entry is now in the directory."""
         if not self.is_writable:
             return False
         try:
-            self.directory.write(name, entry.encode(name, header, payload))
+            pieces = entry.encode(name, header, payload, self.settings.secret)
+        except OverflowError as error:
+            self.report("too large", f"{error}, so it was not stored.")
+            return False
+        if name.endswith(entry.NOTES):
+            # A note is worth neither a warning nor the room of a program.
+            with contextlib.suppress(OSError, OverflowError):
+                if sum(map(len, pieces)) <= self.settings.max_size * NOTES_SHARE / 2:
+                    self.directory.write(name, pieces)
+            return name in self.directory
+        if remote and self._sharing:
+            self._sharing.upload(name, pieces)
+        return self._write(name, pieces)
+
+    def share(self, name: str) -> None:
+        """Upload an entry that was stored earlier, unless the remote has it."""
+
+        def read() -> bytes | None:
+            for directory in (self.directory, *self._layers):
+                with contextlib.suppress(OSError, DamagedEntry, UntrustedEntry):
+                    if data := directory.read(name):
+                        entry.decode(name, data, self.settings.secret)
+                        return data
+            return None
+
+        if self._sharing:
+            self._sharing.upload_if_absent(name, read)
+
+    def flush(self) -> None:
+        """Wait for the uploads."""
+        if self._sharing:
+            self._sharing.flush()
+
+    def _write(self, name: str, pieces: list[bytes]) -> bool:
+        try:
+            self.directory.write(name, pieces)
         except OverflowError as error:
             self.report("too large", f"{error}, so it was not stored.")
             return False
@@ -81,9 +175,11 @@ class Store:
     def drop(self, name: str, problem: str) -> str:
         """Remove an entry that cannot be used, warn, and return the reason for the miss."""
         self.remove(name)
-        self.report(
-            "bad entry", f"an entry in {self.directory.path} {problem}. It counts as a miss."
-        )
+        return self._refuse(name, self.directory.path, problem)
+
+    def _refuse(self, name: str, place: object, problem: str) -> str:
+        if not name.endswith(entry.NOTES):
+            self.report("bad entry", f"an entry in {place} {problem}. It counts as a miss.")
         return f"the stored entry {problem}"
 
     @contextlib.contextmanager

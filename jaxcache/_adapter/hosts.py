@@ -1,0 +1,58 @@
+"""Lets the hosts of one program agree, through JAX's coordination service."""
+
+import collections
+import contextlib
+import hashlib
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+from jax._src import distributed
+
+_rounds: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
+_YES, _NO = "yes", "no"
+
+
+def is_one_of_several() -> bool:
+    return distributed.global_state.num_processes > 1
+
+
+def all_say_yes(question: str, devices: Sequence[Any], answer: bool, timeout: float) -> bool | None:
+    """The same verdict on every host that asks. None counts as no: some host did not answer.
+
+    A key can be set only once, so whoever first knows a verdict fixes it for all: a host that says
+    no, the last to say yes, or one that has waited long enough. A no never waits.
+    """
+    client = distributed.global_state.client
+    if client is None:
+        return False
+    hosts = sorted({device.process_index for device in devices})
+    topic = hashlib.sha256(f"{question}{hosts}".encode()).hexdigest()
+    poll = f"jaxcache/{topic}/{next(_rounds[topic])}"
+
+    def propose(verdict: str) -> None:
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            client.key_value_set(f"{poll}/verdict", verdict)
+
+    if not answer:
+        propose(_NO)
+        return False
+    try:
+        if client.key_value_increment(f"{poll}/ayes", 1) == len(hosts):
+            propose(_YES)
+    except jax.errors.JaxRuntimeError:
+        propose(_NO)
+    deadline = time.monotonic() + timeout
+    while True:
+        is_late = time.monotonic() >= deadline
+        if is_late:
+            propose(_NO)
+        try:  # In short waits, so that Ctrl-C works.
+            is_yes = client.blocking_key_value_get(f"{poll}/verdict", 1000) == _YES
+        except jax.errors.JaxRuntimeError as error:
+            if is_late or "DEADLINE_EXCEEDED" not in str(error):
+                return None
+        else:
+            return is_yes or (None if is_late else False)

@@ -1,0 +1,1 @@
+"""Turns the cache on when a program imports JAX. `jaxcache run` puts this folder on PYTHONPATH."""

@@ -1,0 +1,1 @@
+"""The `jaxcache` command. Only the commands that need a backend import JAX."""

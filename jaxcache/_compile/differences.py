@@ -1,0 +1,84 @@
+"""Puts the difference between two programs of one function into words."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+Arguments = Sequence[Sequence[str]]
+"""For each argument: its name, its type and its placement."""
+
+_SHOWN = 3
+_DIGESTS = ("compiler binary", "topology", "compile options", "JAX's custom_hook")
+# A part on the left changes along with those on the right, which say more.
+_IMPLIED_BY = {
+    "compiler binary": ("jaxlib", "backend"),
+    "topology": ("devices", "device count", "backend", "device kind", "jaxlib"),
+    "platform version": ("backend",),
+    "device kind": ("backend",),
+}
+
+
+def in_environment(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    changed = [n for n in {**new, **old} if n != "program" and old.get(n) != new.get(n)]
+    named = [name for name in changed if not set(_IMPLIED_BY.get(name, ())) & set(changed)]
+    if len(named) > 1 and "compile options" in named:
+        named.remove("compile options")
+    return [_part(name, old.get(name, "unset"), new.get(name, "unset")) for name in named]
+
+
+def _part(name: str, old: str, new: str) -> str:
+    if name == "topology":
+        return "the hardware changed (the devices' topology, or the CPU's instruction set)"
+    if name == "devices":
+        return f"placement: devices {old} -> {new}"
+    if name in _DIGESTS or old.startswith("#") or new.startswith("#"):
+        return f"{name} {'added' if old == 'unset' else 'removed' if new == 'unset' else 'changed'}"
+    return f"{name} {old} -> {new}"
+
+
+def in_arguments(old: Arguments, new: Arguments) -> list[str]:
+    before, after = ({name: rest for name, *rest in side} for side in (old, new))
+    found = []
+    for name in after | before:
+        (old_type, old_place), (new_type, new_place) = (
+            side.get(name, ("absent or unused", "")) for side in (before, after)
+        )
+        if old_type != new_type:
+            found.append(f"argument {name}: {old_type} -> {new_type}")
+        elif old_place != new_place:
+            places = f"{old_place or 'not placed'} -> {new_place or 'not placed'}"
+            found.append(f"placement of argument {name}: {places}")
+    return found
+
+
+def reshaped_argument(old: Arguments, new: Arguments) -> str | None:
+    """The first argument that kept its dtype and changed its shape."""
+    before = {name: kind for name, kind, _ in old}
+    for name, kind, _ in new:
+        was = before.get(name, kind)
+        if was != kind and was.partition("[")[0] == kind.partition("[")[0]:
+            return name
+    return None
+
+
+def in_text(old: str, new: str) -> tuple[str, bool]:
+    """Where two programs first differ, and whether that is in a constant."""
+    pairs = itertools.zip_longest(old.splitlines(), new.splitlines(), fillvalue="")
+    for number, (before, after) in enumerate(pairs, 1):
+        if before != after:
+            before, after = before.strip(), after.strip()
+            pairs_of_letters = enumerate(zip(before, after, strict=False))
+            start = next((i for i, (a, b) in pairs_of_letters if a != b), len(before))
+            where = f"`{_around(before, start)}` -> `{_around(after, start)}`"
+            is_constant = all("stablehlo.constant" in line for line in (before, after))
+            return f"its StableHLO first differs at line {number}: {where}", is_constant
+    return "a large baked-in constant changed", True
+
+
+def _around(line: str, position: int) -> str:
+    start, end = max(0, position - 60), position + 60
+    return ("..." if start else "") + line[start:end] + ("..." if end < len(line) else "")
+
+
+def in_short(found: list[str]) -> str:
+    more = [f"and {len(found) - _SHOWN} more"] if len(found) > _SHOWN else []
+    return "; ".join(found[:_SHOWN] + more)

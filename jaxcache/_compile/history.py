@@ -1,0 +1,114 @@
+"""The programs stored for each function name, kept to say why a new one missed."""
+
+import hashlib
+from typing import NamedTuple
+
+import zstandard
+
+from jaxcache._adapter import outline
+from jaxcache._adapter.hooks import Request, letters
+from jaxcache._compile import differences
+from jaxcache._compile.key import entry_name
+from jaxcache._store import entry
+from jaxcache._store.store import Store
+
+_PROGRAMS_KEPT, _ARGUMENTS_KEPT, _KEYS_KEPT = 32, 10_000, 2000
+_MAX_TEXT_BYTES = 2**21
+_MISSES_BEFORE_ADVICE = 3
+_CONSTANT = "a constant"
+
+
+class Record(NamedTuple):
+    key: str
+    parts: dict[str, str]
+    arguments: differences.Arguments
+    cause: str = ""
+    """What made it miss, if that has a cure: an argument's name, or a constant."""
+
+
+class Miss:
+    """A program that is not stored, against the nearest one that was."""
+
+    def __init__(self, store: Store, request: Request, key: str, parts: dict[str, str]) -> None:
+        self._store = store
+        self._function = request.function
+        self._name = hashlib.sha256(ascii(letters(request.function)).encode()).hexdigest()
+        self._text = outline.text(request.module)
+        self._new = Record(key, parts, outline.arguments(request.module))
+        self.advice = ""
+        records, keys = self._read()
+        if key[:12] in keys:
+            self.reason = "evicted"
+        elif records:
+            self.reason = self._compare(min(records, key=self._distance))
+            self._advise(records)
+        else:
+            self.reason = "not stored yet"
+
+    def _read(self) -> tuple[list[Record], list[str]]:
+        """The newest first."""
+        found = self._store.get(f"{self._name}.history").entry
+        records, keys = entry.unpack(found.payload()) if found else ([], [])
+        return [Record(*fields[: len(Record._fields)]) for fields in records], keys
+
+    def _distance(self, old: Record) -> tuple[bool, int, int]:
+        new = self._new
+        return (
+            old.parts["program"] != new.parts["program"],
+            len(differences.in_arguments(old.arguments, new.arguments)),
+            len(old.parts.items() ^ new.parts.items()),
+        )
+
+    def _compare(self, old: Record) -> str:
+        new = self._new
+        found = differences.in_environment(old.parts, new.parts)
+        in_arguments = differences.in_arguments(old.arguments, new.arguments)
+        cause = differences.reshaped_argument(old.arguments, new.arguments)
+        # Another JAX writes any program differently, which is no news.
+        is_same_jax = all(old.parts.get(n) == new.parts[n] for n in ("jax", "jaxlib", "backend"))
+        if old.parts["program"] != new.parts["program"] and is_same_jax and not in_arguments:
+            stored = self._store.header(entry_name(old.key)) or {}
+            if stored.get("text"):
+                old_text = zstandard.decompress(stored["text"]).decode()
+                where, is_constant = differences.in_text(old_text, self._text)
+                found.append(where)
+                cause = _CONSTANT if is_constant else None
+            else:
+                found.append("its StableHLO changed")
+        self._new = new._replace(cause=cause or "")
+        return differences.in_short(found + in_arguments)
+
+    def _advise(self, records: list[Record]) -> None:
+        cause = self._new.cause
+        recent = [record.cause for record in records[: _MISSES_BEFORE_ADVICE - 1]]
+        if not cause or recent != [cause] * (_MISSES_BEFORE_ADVICE - 1):
+            return
+        if cause == _CONSTANT:
+            self.advice = (
+                "It keeps missing on a baked-in constant: pass that value as an ordinary argument, "
+                "not as a global, a closure or a static argument."
+            )
+        else:
+            self.advice = (
+                f"It keeps missing on the shape of {cause}: pad it to a few fixed sizes, or "
+                "compile all sizes ahead with jaxcache.precompile."
+            )
+
+    def header(self) -> dict[str, object]:
+        """What the program's own entry keeps, for `jaxcache list` and for later misses."""
+        types = [kind for _, kind, _ in self._new.arguments]
+        more = [f"and {len(types) - 4} more"] if len(types) > 4 else []
+        text = zstandard.compress(self._text.encode(), 1)
+        return {
+            "signature": ", ".join(types[:4] + more),
+            "text": text if len(text) <= _MAX_TEXT_BYTES else b"",
+        }
+
+    def remember(self) -> None:
+        records, keys = self._read()  # Again, since others may have added to it meanwhile.
+        new = self._new
+        room = min(_PROGRAMS_KEPT, 1 + _ARGUMENTS_KEPT // max(1, len(new.arguments)))
+        records = [new, *(old for old in records if old.key != new.key)][:room]
+        keys = list(dict.fromkeys([new.key[:12], *keys]))[:_KEYS_KEPT]
+        header = {"function": self._function}
+        self._store.put(f"{self._name}.history", header, entry.pack([records, keys]))

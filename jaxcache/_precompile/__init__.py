@@ -1,0 +1,1 @@
+"""Compiling ahead of time. The caller traces; threads or an executor's workers compile."""

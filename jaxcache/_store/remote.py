@@ -1,0 +1,170 @@
+"""Entries at an fsspec URL, laid out as in a cache directory. Every request has a deadline."""
+
+import contextlib
+import datetime
+import errno
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from jaxcache._faults import describe_error
+from jaxcache._redaction import without_credentials
+from jaxcache._store import entry
+from jaxcache._store.eviction import StoredFile
+
+T = TypeVar("T")
+
+_FIRST_CHUNK = 2**20
+_SLOWEST_UPLOAD = 2**19  # bytes a second
+# Importing a cloud client asks nothing of the network, but takes seconds on a busy machine.
+_IMPORT_TIMEOUT = 30.0
+_LISTING_TIMEOUT = 600.0
+_TIME_FIELDS = ("mtime", "LastModified", "last_modified", "updated", "created")
+
+
+class RemoteError(Exception):
+    """The remote failed or ran out of time. The message holds no credentials."""
+
+
+class Remote:
+    def __init__(self, url: str, timeout: float) -> None:
+        self._url = url
+        self.label = without_credentials(url)
+        self.timeout = timeout
+        self._filesystem: Any = None
+        self._folder = ""
+
+    def connect(self) -> None:
+        if self._filesystem is None:
+            self._request(self._import_client, _IMPORT_TIMEOUT)
+            self._request(self._open)
+
+    def _import_client(self) -> None:
+        try:
+            import fsspec
+        except ImportError:
+            raise ImportError("a remote needs jaxcache's extra `remote`") from None
+        fsspec.get_filesystem_class(fsspec.core.split_protocol(self._url.rpartition("::")[2])[0])
+
+    def _open(self) -> None:
+        import fsspec
+
+        filesystem, root = fsspec.url_to_fs(self._url)
+        self._folder = f"{root.rstrip('/')}/jaxcache-v{entry.FORMAT_VERSION}/entries"
+        self._filesystem = filesystem
+
+    def read(self, name: str, with_payload: bool = True) -> bytes | None:
+        """In chunks, so that a large entry may take long while a silent server may not."""
+        self.connect()
+        chunk = _FIRST_CHUNK if with_payload else 2**16
+        start = time.monotonic()
+        first = self._read_range(name, 0, chunk)
+        if first is None:
+            return None
+        size = entry.claimed_size(first[: entry.PREFIX_SIZE])
+        if not with_payload:
+            size = entry.PREFIX_SIZE + entry.check_prefix(first, size)[0]
+        pieces, received = [first], len(first)
+        while received < size and len(pieces[-1]) >= chunk:
+            if time.monotonic() - start < self.timeout / 8:
+                chunk *= 4
+            start = time.monotonic()
+            pieces.append(self._read_range(name, received, min(size, received + chunk)) or b"")
+            received += len(pieces[-1])
+        return b"".join(pieces)
+
+    def _read_range(self, name: str, start: int, end: int) -> bytes | None:
+        def read() -> bytes | None:
+            try:
+                return self._filesystem.cat_file(f"{self._folder}/{name}", start=start, end=end)
+            except FileNotFoundError as error:
+                if "bucket does not exist" in f"{error} {error.__cause__}":
+                    raise
+                return None
+            except OSError as error:
+                if error.errno == errno.EINVAL and "range" in str(error):  # Past the object's end.
+                    return b""
+                raise
+
+        return self._request(read)
+
+    def write(self, name: str, data: bytes) -> None:
+        self.connect()
+        filesystem, path = self._filesystem, f"{self._folder}/{name}"
+
+        def write() -> None:
+            if filesystem.async_impl:  # An object store: no folders, and objects appear whole.
+                filesystem.pipe_file(path, data)
+                return
+            filesystem.makedirs(self._folder, exist_ok=True)
+            part = f"{self._folder}/{os.urandom(16).hex()}.part"
+            try:
+                filesystem.pipe_file(part, data)
+                filesystem.mv(part, path)
+            except Exception:
+                with contextlib.suppress(Exception):
+                    filesystem.rm_file(part)
+                raise
+
+        self._request(write, self.timeout + len(data) / _SLOWEST_UPLOAD)
+
+    def has(self, name: str) -> bool:
+        self.connect()
+        return self._read_range(name, 0, 1) is not None
+
+    def remove(self, name: str) -> None:
+        def remove() -> None:
+            with contextlib.suppress(FileNotFoundError):
+                self._filesystem.rm_file(f"{self._folder}/{name}")
+
+        self.connect()
+        self._request(remove)
+
+    def files(self) -> list[StoredFile]:
+        """An entry's last use is its upload: object stores cannot note a read."""
+
+        def listing() -> list[dict[str, Any]]:
+            try:
+                return self._filesystem.ls(self._folder, detail=True)
+            except FileNotFoundError:
+                return []
+
+        self.has(f"{'0' * 64}.program")  # A dead server fails here, at the short deadline.
+        return [
+            StoredFile(_modified_ns(item), item["size"], item["name"])
+            for item in self._request(listing, _LISTING_TIMEOUT)
+            if item["type"] == "file" and entry.NAME.fullmatch(item["name"].rpartition("/")[2])
+        ]
+
+    def _request(self, work: Callable[[], T], timeout: float | None = None) -> T:
+        """Clients retry for minutes and cannot be interrupted, so a late one is left behind."""
+        timeout = timeout or self.timeout
+        future: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                future.set_result(work())
+            except Exception as error:
+                future.set_exception(error)
+
+        try:
+            threading.Thread(target=run, name="jaxcache-remote", daemon=True).start()
+            error = future.exception(timeout)
+        except TimeoutError:
+            raise RemoteError(f"no answer in {timeout:.3g} s (JAXCACHE_REMOTE_TIMEOUT)") from None
+        except RuntimeError as refusal:  # No new threads, as at shutdown.
+            error = refusal
+        if error is not None:
+            cleaned = Exception(without_credentials(str(error), self._url))
+            raise RemoteError(describe_error(cleaned).replace("Exception", type(error).__name__, 1))
+        return future.result()
+
+
+def _modified_ns(item: dict[str, Any]) -> int:
+    when = next((item[field] for field in _TIME_FIELDS if item.get(field)), time.time())
+    if isinstance(when, str):
+        when = datetime.datetime.fromisoformat(when)
+    return int((when.timestamp() if isinstance(when, datetime.datetime) else when) * 1e9)

@@ -1,0 +1,107 @@
+"""A program's dealings with its remote: uploads in the background, and giving up on it."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable
+
+from jaxcache._at_exit import run_at_exit
+from jaxcache._faults import report_fault
+from jaxcache._settings import Settings
+from jaxcache._store.remote import Remote, RemoteError
+
+_UPLOADERS = 4
+# A remote that answers just in time must not cost a timeout for each of a thousand small programs.
+_SLOW_ANSWERS = 3
+
+Content = Callable[[Remote], bytes | None]
+
+
+class Sharing:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._start()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._start)
+
+    def _start(self) -> None:
+        self._remote = Remote(self._settings.remote, self._settings.remote_timeout)
+        self.label = self._remote.label
+        self._may_read = True
+        self._may_write = not (self._settings.readonly or self._settings.remote_readonly)
+        self._failure = ""
+        self._slow_answers = 0
+        self._changed = threading.Condition()
+        self._waiting: dict[str, Content] = {}
+        self._uploaders = 0
+        self._flushes_at_exit = False
+
+    def read(self, name: str) -> bytes | None:
+        data = None
+        if self._may_read:
+            try:
+                self._remote.connect()
+                start = time.monotonic()
+                data = self._remote.read(name)
+                is_slow = time.monotonic() - start > self._remote.timeout / 3
+                self._slow_answers = (self._slow_answers + 1) * is_slow
+                if self._slow_answers >= _SLOW_ANSWERS and len(data or b"") < 2**16:
+                    raise RemoteError("it answers too slowly (JAXCACHE_REMOTE_TIMEOUT)")
+            except RemoteError as error:
+                self._may_read = self._may_write = False
+                self._failure = f"cannot use the remote {self.label}: {error}"
+        self._report(self._settings.strict)
+        return data
+
+    def upload(self, name: str, pieces: list[bytes]) -> None:
+        self._enqueue(name, lambda _: b"".join(pieces))
+
+    def upload_if_absent(self, name: str, read: Callable[[], bytes | None]) -> None:
+        if name not in self._waiting:
+            self._enqueue(name, lambda remote: None if remote.has(name) else read())
+
+    def _enqueue(self, name: str, content: Content) -> None:
+        if not self._may_write:
+            return
+        if not self._flushes_at_exit:
+            self._flushes_at_exit = True
+            run_at_exit(self.flush)
+        with self._changed, contextlib.suppress(RuntimeError):  # No new threads at shutdown.
+            self._waiting[name] = content
+            if self._uploaders < _UPLOADERS:
+                threading.Thread(target=self._work, name="jaxcache-upload", daemon=True).start()
+                self._uploaders += 1
+
+    def _work(self) -> None:
+        while job := self._next_job():
+            name, content = job
+            try:
+                if data := content(self._remote):
+                    self._remote.write(name, data)
+            except Exception as error:
+                # Credentials that may only read are common, so reading goes on.
+                self._may_write = False
+                self._failure = f"cannot upload to the remote {self.label}: {error}"
+
+    def _next_job(self) -> tuple[str, Content] | None:
+        with self._changed:
+            if self._may_write and self._waiting:
+                name = next(iter(self._waiting))
+                return name, self._waiting.pop(name)
+            self._waiting.clear()
+            self._uploaders -= 1
+            self._changed.notify_all()
+            return None
+
+    def flush(self) -> None:
+        """Each upload has a deadline, and the first to miss it cancels the rest."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._uploaders)
+        self._report(strict=False)
+
+    def _report(self, strict: bool) -> None:
+        failure, self._failure = self._failure, ""
+        if failure:
+            message = f"{failure}. This process will not try again."
+            report_fault(("remote", self.label), message, strict=strict)
