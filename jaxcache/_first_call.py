@@ -31,8 +31,8 @@ class Calls:
         self._jitted = jitted
         self._skip_tracing = skip_tracing
         self._depends_on = depends_on
-        # None for a signature that was traced, which JAX then remembers by itself.
-        self._programs: dict[Hashable, Program | None] = {}
+        # For a signature that was traced, why. JAX then remembers its program by itself.
+        self._programs: dict[Hashable, Program | str] = {}
         self.dispatcher = dispatch.with_slow_path(jitted, self._slow_path)
         dispatch.clear_with_jaxs_caches(self)
 
@@ -52,10 +52,12 @@ class Calls:
             call = calls.parse(self._jitted, args, kwargs)
             reason = "its arguments are not all plain arrays"
         if call is not None and call.is_runnable:
-            if call.identity not in self._programs:
-                self._programs[call.identity] = self._first_call(store, call)
-            if program := self._programs.get(call.identity):
+            program = self._programs.get(call.identity)
+            if program is None:
+                program = self._programs[call.identity] = self._first_call(store, call)
+            if isinstance(program, Program):
                 return program.run(self._function, call)
+            reason = program
         with self.reporting(store, lambda event: setattr(event, "trace_reason", reason)):
             return dispatch.call_as_jax_would(self._jitted, args, kwargs)
 
@@ -70,7 +72,7 @@ class Calls:
     def attempt(self, store: Store, call: Call) -> Attempt:
         return Attempt(store, self._function, self._jitted, call, self._depends_on)
 
-    def _first_call(self, store: Store, call: Call) -> Program | None:
+    def _first_call(self, store: Store, call: Call) -> Program | str:
         attempt = self.attempt(store, call)
         if followed := attempt.follow():
             reporting.publish(store, followed[1])
@@ -78,7 +80,7 @@ class Calls:
         with self.reporting(store, attempt.annotate):
             attempt.trace()
             attempt.compile()
-        return None
+        return attempt.reason
 
     @contextlib.contextmanager
     def reporting(

@@ -402,7 +402,7 @@ AMBIENT = {
         def g(x): return Layer().go(x)""",
     "replaced_derivative_rule": """
         from jax.interpreters import ad
-        rule = lambda p, t: (p[0], t[0])
+        rule = lambda p, t, **_: (p[0], t[0])
         <<pass|cleanup(mock.patch.dict(ad.primitive_jvps, {jax.lax.cbrt_p: rule}))>>
         def f(x): return jax.jvp(jax.lax.cbrt, (x,), (x,))""",
     "library_flag": """
@@ -520,10 +520,212 @@ OUTSIDE = {
         <<2|3>>""",
 }
 
-CHANGES = CODE | VALUES | CALL | AMBIENT | OUTSIDE
+# Reads that hide behind an earlier trace, a library or the standard library.
+INDIRECT = {
+    "fori_loop_helper_edited": """
+        def force(c): return c * <<2|3>>
+        def body(i, c): return force(c)
+        def f(x): return jax.lax.fori_loop(0, 2, body, x)
+        f(X)""",
+    "fori_loop_two_cached": """
+        K = <<2|3>>
+        def body(i, c): return c * K
+        def short(x): return jax.lax.fori_loop(0, 1, body, x)
+        def f(x): return jax.lax.fori_loop(0, 2, body, x)
+        cached_jit(short)(X)""",
+    "fori_dynamic_two": """
+        K = <<2|3>>
+        def body(i, c): return c * K
+        def f(x): return jax.lax.fori_loop(0, x[1].astype(int), body, x)
+        jax.jit(lambda x: f(x))(X)""",
+    "remat_static_earlier": """
+        K = <<2|3>>
+        def g(x, n): return x * K * n
+        def run(x): return jax.checkpoint(g, static_argnums=1)(x, 1)
+        run(jnp.asarray(X))
+        def f(x): return run(x)""",
+    "pmap_earlier": """
+        K = <<2|3>>
+        def g(x): return x * K
+        p = jax.pmap(g)
+        def run(x): return p(x)
+        run(jnp.asarray(X))
+        def f(x): return run(x)""",
+    "at_apply_earlier": """
+        K = <<2|3>>
+        def g(x): return x * K
+        def run(x): return x.at[0].apply(g)
+        run(jnp.asarray(X))
+        def f(x): return run(x)""",
+    "equal_callable_earlier": """
+        K = <<2|3>>
+        @dataclasses.dataclass(frozen=True)
+        class Step:
+            dt: float
+            def __call__(self, c, x): return c + x * K * self.dt, None
+        step = Step(0.5)
+        jax.lax.scan(step, X[0], X)
+        def f(x): return jax.lax.scan(Step(0.5), x[0], x)[0]""",
+    "parse_args_in_trace": """
+        import argparse
+        patch(sys, "argv", ["train.py", "--k", "<<2|3>>"])
+        def options():
+            parser = argparse.ArgumentParser()
+            parser.add_argument("--k", type=float)
+            return parser.parse_args()
+        def f(x): return x * options().k""",
+    "log_level": """
+        import logging
+        logging.getLogger("CASE").setLevel(<<logging.INFO|logging.DEBUG>>)
+        def f(x): return x * (2 if logging.getLogger("CASE").isEnabledFor(logging.DEBUG) else 3)""",
+    "decimal_context": """
+        import decimal
+        cleanup(decimal.localcontext(prec=<<2|3>>))
+        def f(x): return x * float(decimal.Decimal(1) / 3)""",
+    "eval_in_library_namespace": """
+        g = eval("lambda x: sin(x) * <<2|3>>", dict(vars(jnp)))
+        def f(x): return g(x)""",
+    "deprecated_helper": """
+        import warnings
+        deprecated = getattr(warnings, "deprecated", lambda _: lambda g: g)
+        K = <<2|3>>
+        @deprecated("use another")
+        def helper(x): return x * K
+        def f(x): return helper(x)""",
+    "optional_import_probed_earlier": """
+        def has_extra():
+            try:
+                import CASE_extra
+            except ImportError:
+                return False
+            return True
+        has_extra()
+        def f(x): return x * (2 if has_extra() else 3)
+        --- CASE_<<extra|other>>.py""",
+    "library_relative_import": """
+        import CASE_dist.config
+        CASE_dist.config.K = <<2|3>>
+        def f(x): return CASE_dist.g(x)
+        --- site-packages/CASE_dist/__init__.py
+        def g(x):
+            from .config import K
+            return x * K
+        --- site-packages/CASE_dist/config.py
+        K = 1""",
+    "library_imports_submodule": """
+        import CASE_dist.config
+        CASE_dist.config.K = <<2|3>>
+        def f(x): return CASE_dist.g(x)
+        --- site-packages/CASE_dist/__init__.py
+        def g(x):
+            from CASE_dist import config
+            return x * config.K
+        --- site-packages/CASE_dist/config.py
+        K = 1""",
+    "library_getattr_on_module": """
+        import CASE_dist
+        CASE_dist.config.K = <<2|3>>
+        def f(x): return CASE_dist.g(x)
+        --- site-packages/CASE_dist/__init__.py
+        from . import config
+        def g(x): return x * getattr(config, "K", 1)
+        --- site-packages/CASE_dist/config.py
+        K = 1""",
+    "getattr_on_library_module": """
+        import CASE_dist
+        CASE_dist.scale = <<2|3>>
+        def setting(name): return getattr(CASE_dist, name)
+        NAMES = ["scale"]
+        def f(x): return x * setting(NAMES[0])
+        --- site-packages/CASE_dist.py
+        scale = 1""",
+    "library_memo_with_argument": """
+        import CASE_dist
+        setenv("CASE", "<<2|3>>")
+        CASE_dist.g(X)
+        def f(x): return CASE_dist.g(x)
+        --- site-packages/CASE_dist.py
+        import functools, os
+        def scale(): return int(os.environ["CASE"])
+        @functools.cache
+        def table(n): return n * scale()
+        def g(x): return x * table(len(x))""",
+    "library_memo_of_flag": """
+        import CASE_dist
+        CASE_dist.K = <<2|3>>
+        CASE_dist.g(X)
+        def f(x): return CASE_dist.g(x)
+        --- site-packages/CASE_dist.py
+        import functools
+        K = 1
+        @functools.cache
+        def table(n): return n * K
+        def g(x): return x * table(len(x))""",
+    "library_weak_registry": """
+        import CASE_dist
+        class A: pass
+        CASE_dist.scales[A] = <<2|3>>
+        def f(x): return CASE_dist.g(A, x)
+        --- site-packages/CASE_dist.py
+        import weakref
+        scales = weakref.WeakKeyDictionary()
+        def g(c, x): return x * scales[c]""",
+    "unpickled_class_attribute": """
+        import pickle
+        class Config: k = <<2|3>>
+        Path("CASE.pkl").write_bytes(pickle.dumps(Config()))
+        def f(x): return x * pickle.loads(Path("CASE.pkl").read_bytes()).k""",
+    "abc_register": """
+        import abc
+        class Linear(abc.ABC): pass
+        class Op: pass
+        <<pass|Linear.register(Op)>>
+        def f(x): return x * (2 if isinstance(Op(), Linear) else 3)""",
+    "generic_base": """
+        import typing
+        class Small: k = 2
+        class Large: k = 3
+        class Base(typing.Generic[typing.TypeVar("T")]):
+            def config(self): return typing.get_args(self.__orig_bases__[0])[0]
+        class Model(Base[<<Small|Large>>]): pass
+        def f(x): return x * Model().config().k""",
+    "glob_with_literal": """
+        def f(x): return x * len(list(Path("CASE_d").glob("*/done")))
+        --- CASE_d/run/<<done|busy>>""",
+}
+
+CHANGES = CODE | VALUES | CALL | AMBIENT | OUTSIDE | INDIRECT
+
+# Tracing raises after the edit, so no call is on record.
+RAISING = {
+    "warnings_as_errors": """
+        import warnings
+        def f(x): return x.astype("float64")
+        with warnings.catch_warnings(action="<<ignore|error>>"):
+            try: show(cached_jit(f)(X))
+            except UserWarning: show("raised")""",
+    "numpy_errstate": """
+        def f(x): return x * (np.float32(1) / np.float32(0))
+        with np.errstate(divide="<<ignore|raise>>"):
+            try: show(cached_jit(f)(X))
+            except FloatingPointError: show("raised")""",
+}
 
 # The edit must not cost the shortcut.
 HARMLESS = {
+    "jitted_function_in_result": """
+        import CASE_dist
+        def f(x): return CASE_dist.make(x)
+        out = cached_jit(f)(X)
+        show(jax.tree.structure(out) == jax.tree.structure(CASE_dist.make(X)))
+        --- site-packages/CASE_dist.py
+        import dataclasses, jax
+        @jax.tree_util.register_dataclass
+        @dataclasses.dataclass
+        class Layer:
+            w: object
+            act: object = dataclasses.field(metadata=dict(static=True))
+        def make(x): return Layer(x, jax.nn.silu)""",
     "comments": "<<|# One.\n\n>>def f(x):<<|  # Two.\n\n>>\n    return x * 2",
     "unrelated_code": "def other(): return <<1|2>>\nUNUSED = <<1|2>>\ndef f(x): return x * 2",
     "unrelated_name_in_module": """
@@ -557,6 +759,80 @@ HARMLESS = {
 
 # These never skip, and the reason must hold the given words.
 DECLINED = {
+    "annotated_class": (
+        """
+        import typing
+        class Config: k = <<2|3>>
+        class Model:
+            config: Config
+        def f(x): return x * typing.get_type_hints(Model)["config"].k""",
+        "annotations",
+    ),
+    "scandir_size": (
+        """
+        def f(x): return x * sum(e.stat().st_size for e in os.scandir("CASE_d"))
+        --- CASE_d/a
+        <<1|111>>""",
+        "scandir",
+    ),
+    "second_trace_advances_generator": (
+        """
+        rng = np.random.default_rng(0)
+        inner = jax.jit(lambda x: x * rng.normal())
+        inner(X)
+        def f(x): return inner(x)
+        show((cached_jit(f)(X), rng.normal()))""",
+        "again",
+    ),
+    "second_trace_advances_global_generator": (
+        """
+        np.random.seed(0)
+        def f(x): return x * np.random.normal()
+        jax.eval_shape(f, X)
+        show((cached_jit(f)(X), np.random.normal()))""",
+        "random",
+    ),
+    "second_trace_repeats_helper": (
+        """
+        calls = []
+        def count(): calls.append(1)
+        @jax.jit
+        def inner(x):
+            count()
+            return x
+        inner(X)
+        def f(x): return inner(x)
+        show((cached_jit(f)(X), len(calls)))""",
+        "again",
+    ),
+    "memoized_generator": (
+        """
+        @functools.cache
+        def generator(): return np.random.default_rng(0)
+        def f(x): return x * generator().normal()
+        show((cached_jit(f)(X), generator().normal()))""",
+        "memoizes a Generator",
+    ),
+    "cached_property_generator": (
+        """
+        class Model:
+            @functools.cached_property
+            def rng(self): return np.random.default_rng(0)
+        model = Model()
+        def f(x): return x * model.rng.normal()
+        show((cached_jit(f)(X), model.rng.normal()))""",
+        "memoizes a Generator",
+    ),
+    "callback_view": (
+        """
+        W = np.ones((2, 3), "float32")
+        def host(row, v): return v * row
+        def f(x): return jax.pure_callback(functools.partial(host, W[0]), x, x)
+        g = cached_jit(f)
+        a = g(X).block_until_ready(); W[:] = 2
+        show((a, g(X)))""",
+        "view",
+    ),
     "clock": ("import time\ndef f(x): return x * (time.time() > 0)", "time.time"),
     "clock_by_alias": ("from time import monotonic as m\ndef f(x): return x * (m() > 0)", "clock"),
     "clock_in_closure": (

@@ -1,5 +1,6 @@
 """Runs programs as a user would: from real files, in fresh processes, on a real cache."""
 
+import contextlib
 import json
 import os
 import re
@@ -67,6 +68,12 @@ class Project:
     def run(self, *arguments, check=True, **variables):
         return finish(self.start(*arguments, **variables), check)
 
+    def cli(self, *arguments, **options):
+        return self.run("-m", "jaxcache", *arguments, **options)
+
+    def ask(self, *arguments, **options):
+        return json.loads(self.cli(*arguments, "--json", **options).stdout)
+
     def plain(self, *arguments, **variables):
         """The same program on plain JAX."""
         return self.run(*arguments, **variables | {"JAXCACHE_DISABLE": 1})
@@ -123,7 +130,36 @@ def wait_until(condition, timeout=120):
         time.sleep(0.02)
 
 
+def on_a_terminal(project, *arguments, type_after=None):
+    """What a terminal shows. `type_after` is text to wait for, and keys to press then."""
+    controller, terminal = os.openpty()
+    process = subprocess.Popen(
+        [sys.executable, *arguments],
+        cwd=project.source,
+        env=project.environment(COLUMNS=200, TERM="xterm"),
+        preexec_fn=lambda: os.login_tty(terminal),
+    )
+    os.close(terminal)
+    shown = b""
+    with contextlib.suppress(OSError), open(controller, "r+b", buffering=0) as screen:
+        while chunk := screen.read(4096):
+            shown += chunk
+            if type_after and type_after[0] in shown:
+                screen.write(type_after[1])
+                type_after = None
+    assert process.wait() == 0, shown
+    return shown.decode()
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def events_of(run, function="f"):
+    return [SimpleNamespace(**event) for event in run.events if event["function"] == function]
+
+
+def outcomes(run, function="f"):
+    return [event.outcome for event in events_of(run, function)]

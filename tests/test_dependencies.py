@@ -1,6 +1,6 @@
 import pytest
 from case_runner import check_change, check_results, run_before_and_after
-from dependency_cases import CHANGES, DECLINED, HARMLESS
+from dependency_cases import CHANGES, DECLINED, HARMLESS, RAISING
 from harness import Project
 
 pytestmark = pytest.mark.xdist_group("dependencies")
@@ -8,7 +8,7 @@ pytestmark = pytest.mark.xdist_group("dependencies")
 
 @pytest.fixture(scope="module")
 def runs(request, tmp_path_factory):
-    cases = CHANGES | HARMLESS | {name: text for name, (text, _) in DECLINED.items()}
+    cases = CHANGES | HARMLESS | RAISING | {name: text for name, (text, _) in DECLINED.items()}
     selected = [
         item.callspec.params["case"]
         for item in request.session.items
@@ -21,6 +21,12 @@ def runs(request, tmp_path_factory):
 @pytest.mark.parametrize("case", CHANGES)
 def test_a_change_is_noticed_and_both_versions_skip(runs, case):
     check_change(runs[case])
+
+
+@pytest.mark.parametrize("case", RAISING)
+def test_an_error_from_tracing_is_not_skipped(runs, case):
+    check_results(runs[case])
+    assert "raised" in str(runs[case]["edited"]["shown"])
 
 
 @pytest.mark.parametrize("case", HARMLESS)

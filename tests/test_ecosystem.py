@@ -22,6 +22,20 @@ CHANGES = {
             updates, state = optimizer.update(jax.grad(net.apply)(params, X), state)
             return optax.apply_updates(params, updates), state
         show(cached_jit(f)(params, optimizer.init(params)))""",
+    "optax_cosine_schedule": """
+        import optax
+        schedule = optax.cosine_decay_schedule(0.1, <<10|20>>)
+        def f(x): return x * schedule(x[0])""",
+    "equinox_after_an_earlier_jit": """
+        import equinox as eqx
+        class Model(eqx.Module):
+            w: jax.Array
+        @jax.jit
+        def loss(model, x): return (model.w * x * <<2|3>>).sum()
+        model = Model(jnp.ones(3))
+        loss(model, X)
+        def f(model, x): return jax.grad(loss)(model, x)
+        show(cached_jit(f)(model, X))""",
     "train_state": """
         import flax.linen as nn, optax
         from flax.training.train_state import TrainState
@@ -124,11 +138,13 @@ def test_a_workload_compiles_nothing_the_second_time(project, name):
         show(({"function" if name == "many_small" else "jit(function)"})(*arguments))
     """)
     plain = project.plain()
-    assert project.run().shown == plain.shown
+    cold = project.run()
+    assert cold.shown == plain.shown
     project.cache = project.cache.rename(project.root / "moved")
     skipped, traced = project.run(), project.run("main.py", "with jax.jit")
     assert skipped.shown == traced.shown == plain.shown
     assert skipped.compiles == traced.compiles == 0
+    assert cold.compiles == cold.misses == len(cold.events) == len(traced.events)
     assert skipped.traces_skipped == (name != "many_small"), skipped.events[-1]
 
 

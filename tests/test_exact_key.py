@@ -108,20 +108,19 @@ def test_a_compiler_is_known_by_its_build_not_by_its_place_or_age(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("platform", "options"),
+    ("platform", "call"),
     [
-        ("tpu", "{}"),
-        ("cuda", "dict(compiler_params=triton.CompilerParams())"),
-        ("cuda", "dict(compiler_params=mosaic_gpu.CompilerParams())"),
+        ("tpu", "pl.pallas_call(kernel, x)"),
+        ("cuda", "pl.pallas_call(kernel, x, compiler_params=triton.CompilerParams())"),
+        ("cuda", "mosaic_gpu.kernel(kernel, out_type=x)"),
     ],
 )
-def test_a_pallas_kernel_counts_without_its_comments(project, platform, options):
+def test_a_pallas_kernel_counts_without_its_comments(project, platform, call):
     def digest(comment, factor):
         project.script(f"""
             import hashlib
             from jax.experimental import pallas as pl
             from jax.experimental.pallas import mosaic_gpu, triton
-            import jax._src.pallas.mosaic_gpu.pallas_call_registration
             from jaxcache._adapter.stablehlo import canonical_bytes
             {comment}
             def kernel(x, out):
@@ -130,7 +129,7 @@ def test_a_pallas_kernel_counts_without_its_comments(project, platform, options)
             device = jax.sharding.AbstractDevice("NVIDIA H100", None, "gpu")
             mesh = jax.sharding.AbstractMesh((), (), abstract_device=device if {platform == "cuda"} else None)
             with jax.sharding.use_abstract_mesh(mesh):
-                traced = jax.jit(pl.pallas_call(kernel, x, **{options})).trace(x)
+                traced = jax.jit({call}).trace(x)
                 module = traced.lower(lowering_platforms=("{platform}",)).compiler_ir()
             show(hashlib.sha256(canonical_bytes(module)).hexdigest())
         """)

@@ -5,11 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import audit
-
-
-def outcomes(run, function="f"):
-    return [event["outcome"] for event in run.events if event["function"] == function]
+from harness import audit, outcomes
 
 
 def test_the_body_does_not_run_also_from_a_moved_checkout(project):

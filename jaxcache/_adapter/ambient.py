@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import itertools
+import os
 import re
 import types
 import weakref
@@ -29,11 +30,12 @@ _NEED_A_TRACE = (
     "jax_enable_pgle",
     "jax_no_tracing",
 )
-_TRACE_CACHES = re.compile("trace_to_jaxpr|closure_convert|reduction_jaxpr")
+_TRACE_CACHES = re.compile("trace_to_jaxpr|closure_convert|reduction_jaxpr|infer_params")
 _NOT_KEYS = (
     *(types.FunctionType, type, types.ModuleType, type(tree_util.tracing_registry)),
-    *(core.Jaxpr, ClosedJaxpr, core.AbstractValue),
+    *(core.Jaxpr, ClosedJaxpr, core.AbstractValue, core.Primitive, core.Trace, core.Tracer),
 )
+_JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
 _MAX_SCANNED = 200_000
 _unique = itertools.count(1_000_000)
 
@@ -88,11 +90,12 @@ def memoized_callables() -> list[object] | None:
     """
     level = []
     for cache, name in list(util._caches.items()):
-        if _TRACE_CACHES.search(name):
-            level.append(getattr(cache.cache_clear, "__self__", None))
+        store = getattr(cache.cache_clear, "__self__", None)
+        if _TRACE_CACHES.search(name) or type(store) is weakref.WeakKeyDictionary:
+            level.append(store)
     found: list[object] = []
     seen: set[int] = set()
-    for _ in range(9):
+    for _ in range(16):
         referents = (
             item() if type(item) is weakref.ref else item for item in gc.get_referents(*level)
         )
@@ -102,7 +105,16 @@ def memoized_callables() -> list[object] | None:
             return None
         found += [item for item in fresh.values() if callable(item) and not _is(item, type)]
         level = [item for item in fresh.values() if not _is(item, _NOT_KEYS)]
+        # The key is often a wrapper that JAX made, as `fori_loop` does, around the user's function.
+        level += map(_closure_if_jaxs, fresh.values())
     return found
+
+
+def _closure_if_jaxs(value: Any) -> object:
+    is_jaxs = type(value) is types.FunctionType and value.__code__.co_filename.startswith(
+        _JAX_FOLDER
+    )
+    return value.__closure__ if is_jaxs else None
 
 
 def _is(value: object, classes: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 from jax._src import api_util, effects, pjit
-from jax._src.interpreters import mlir, pxla
+from jax._src.interpreters import mlir, partial_eval, pxla
 from jax._src.lax import linalg
 from jax._src.lib import xla_client
 
@@ -52,14 +52,16 @@ class Lowered:
     placeholders, which a class that checks its fields refuses."""
 
     def __init__(self, traced: Any) -> None:
-        jaxpr = traced._params["jaxpr"]
-        if jaxpr.is_high or any(aval.is_high for aval in (*jaxpr.in_avals, *jaxpr.out_avals)):
-            raise Declined("it uses values of an extension type")
+        params, jaxpr = traced._params, traced._params["jaxpr"]
+        if any(aval.is_high for aval in (*jaxpr.in_avals, *jaxpr.out_avals)):
+            raise Declined("it takes or returns values of an extension type")
+        if jaxpr.is_high:  # As with custom derivative rules, from jax 0.12 on.
+            params = params | {"jaxpr": partial_eval.lower_jaxpr2(jaxpr)}
         if traced._consts:
             raise Declined("it closes over a JAX tracer")
         self._computation = pjit._resolve_and_lower(
             traced._meta_tys_flat,
-            **traced._params,
+            **params,
             lowering_platforms=None,
             lowering_parameters=mlir.LoweringParameters(),
             pgle_profiler=None,

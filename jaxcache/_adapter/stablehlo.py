@@ -82,11 +82,16 @@ def _kernel_digest(kernel: bytes, register_dialect: Callable[[Any], None] | None
 
 
 def _clean_tpu_kernel(attributes: Any) -> None:
+    def register_tpu(context: Any) -> None:
+        from jaxlib.mosaic.python import tpu
+
+        tpu.register_dialect(context)
+
     config = json.loads(ir.StringAttr(attributes["backend_config"]).value)
     call = config.get("custom_call_config", {})
     call.pop("debug_locations", None)
     if "body" in call:
-        call["body"] = _kernel_digest(base64.b64decode(call["body"]))
+        call["body"] = _kernel_digest(base64.b64decode(call["body"]), register_tpu)
     attributes["backend_config"] = ir.StringAttr.get(json.dumps(config))
 
 

@@ -20,7 +20,8 @@ _IMPLIED_BY = {
 def in_environment(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
     changed = [n for n in {**new, **old} if n != "program" and old.get(n) != new.get(n)]
     named = [name for name in changed if not set(_IMPLIED_BY.get(name, ())) & set(changed)]
-    if len(named) > 1 and "compile options" in named:
+    # JAX derives some options from the program and its placement.
+    if (len(named) > 1 or old.get("program") != new.get("program")) and "compile options" in named:
         named.remove("compile options")
     return [_part(name, old.get(name, "unset"), new.get(name, "unset")) for name in named]
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from jaxcache._adapter import ambient, executables, programs, stablehlo, toolchain
+from jaxcache._adapter import executables, programs, stablehlo, toolchain
 from jaxcache._adapter import values as jax_values
 from jaxcache._adapter.calls import Call
 from jaxcache._adapter.programs import Lowered, Program, Surroundings
@@ -150,11 +150,11 @@ class Attempt:
         recorder = self._recorder
         recorder.check()
         if doubt := recorder.reason_to_doubt():
-            if mutator := recorder.unseen_code_that_may_mutate():
-                raise Declined(f"{doubt}, and tracing {mutator} again could change its state")
-            with ambient.memos_bypassed():
-                self._second = recorder.record(self._lower)
-            recorder.check()
+            try:
+                self._second = recorder.record_again(self._lower)
+                recorder.check()
+            except Declined as reason:
+                raise Declined(f"{doubt}, and {reason}") from None
             if _substance(self._second) != _substance(self.lowered):
                 raise Declined(f"{doubt}, and a fresh trace gives another program")
         values = recorder.guards()

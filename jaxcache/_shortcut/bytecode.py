@@ -19,7 +19,10 @@ _ROOTS: dict[str, Literal["global", "local"]] = {
 }
 _ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR"}
 _NOISE = {"EXTENDED_ARG", "PUSH_NULL", "PRECALL", "NOP"}
-_MUTATORS = {"append", "extend", "insert", "pop", "remove", "clear", "update", "setdefault"}
+_MUTATORS = {
+    *("append", "extend", "insert", "pop", "remove", "clear", "update", "setdefault", "discard"),
+    *("popitem", "popleft", "appendleft", "setattr", "next", "write", "put"),
+}
 
 
 class Chain(NamedTuple):
@@ -39,6 +42,9 @@ class Reads:
     rebinds: set[str]
     """Globals and closure variables that it assigns to."""
     may_mutate: bool
+    changes_containers: bool
+    probed_imports: list[str]
+    """Modules that it imports where it could catch the failure."""
 
 
 def digest(code: types.CodeType) -> bytes:
@@ -91,15 +97,21 @@ def reads(code: types.CodeType) -> Reads:
         for op, name in steps
         if op == "STORE_GLOBAL" or (op == "STORE_DEREF" and name in code.co_freevars)
     }
-    assigns = any(step.op in ("STORE_ATTR", "STORE_SUBSCR") for step in steps)
-    may_mutate = bool(rebinds) or assigns or not _MUTATORS.isdisjoint(code.co_names)
-    found = Reads([], strings, set(), rebinds, may_mutate)
+    ops = {step.op for step in steps}
+    changes_containers = "STORE_SUBSCR" in ops or not _MUTATORS.isdisjoint(code.co_names)
+    may_mutate = bool(rebinds) or "STORE_ATTR" in ops or changes_containers
+    found = Reads([], strings, set(), rebinds, may_mutate, changes_containers, [])
     aliases: dict[str, list[Chain]] = {}
     index = 0
     while index < len(steps):
         op, argument = steps[index]
         if op == "IMPORT_NAME":
-            _read_import(steps, index, found.chains, aliases)
+            bound = _read_import(steps, index, found.chains, aliases)
+            if code.co_exceptiontable:
+                found.probed_imports.append(
+                    "." * int(str(steps[index - 2].argument)) + str(argument)
+                )
+                found.chains += [chain for chain in bound if chain.attributes]
         if op not in _ROOTS and op not in _ATTRIBUTES:
             index += 1
             continue
@@ -126,7 +138,7 @@ def reads(code: types.CodeType) -> Reads:
 
 def _read_import(
     steps: list[_Step], index: int, chains: list[Chain], aliases: dict[str, list[Chain]]
-) -> None:
+) -> list[Chain]:
     """Note what an import statement binds. A relative module's name keeps its leading dots."""
     level, names, module = (step.argument for step in steps[index - 2 : index + 1])
     assert isinstance(level, int) and isinstance(module, str)
@@ -142,6 +154,7 @@ def _read_import(
             aliases.setdefault(str(store.argument), []).append(chain)
         else:  # Other code can see the name, so any part of it may be used.
             chains.append(chain)
+    return bound
 
 
 def _opcodes(*names: str) -> bytes:

@@ -1,5 +1,6 @@
 """Functions, classes and modules in a fingerprint: the user's by content, a library's by name."""
 
+import abc
 import dataclasses
 import hashlib
 import re
@@ -23,6 +24,8 @@ _CLASS_NOISE = {
     *("__static_attributes__", "__abstractmethods__", "_abc_impl", "_value2member_map_"),
     *("__annotations__", "__annotations_cache__", "__annotate_func__", "__orig_bases__"),
     *("__parameters__", "__type_params__", "__signature__", "__protocol_attrs__"),
+    *("__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__"),
+    *("__pydantic_parent_namespace__", "__pydantic_setattr_handlers__"),
 }
 _FUNCTION_NOISE = {"__signature__", "_clear_cache"}
 _MODULE_NOISE = {
@@ -99,7 +102,13 @@ def function(value: types.FunctionType, is_library: bool, findings: Findings) ->
         facts: object = (code(body, findings), value.__name__, origins.address_of(namespace))
         children += _users_extras(value, findings)
     else:
-        facts = (name, body.co_qualname, body.co_firstlineno)
+        is_generated = body.co_filename.startswith("<")  # Then no file vouches for it.
+        facts = (
+            name,
+            body.co_qualname,
+            body.co_firstlineno,
+            is_generated and bytecode.digest(body),
+        )
         is_published = origins.of_module_name(name[0]) is not origins.USER and (
             origins.find(*name) is value
         )
@@ -111,6 +120,10 @@ def function(value: types.FunctionType, is_library: bool, findings: Findings) ->
         content = _content(held)
         if origin is origins.USER:
             children.append(_variable(variable, content, held, findings))
+        elif (body.co_qualname, variable) in hazards.MADE_FLOAT and isinstance(
+            content, int | float
+        ):
+            children.append((f".{variable}", float(content)))
         elif not is_ignored(body.co_name, variable, content, is_library):
             children.append((f".{variable}", held))
     if value.__defaults__:
@@ -148,6 +161,24 @@ def _annotation_text(annotations: dict[str, Any]) -> str:
     return re.sub(r" at 0x\w+", "", repr(annotations))
 
 
+def read_behind(value: types.FunctionType) -> tuple[set[str], list[tuple[str, object]]]:
+    """The names in a library's function and in its helpers, and the plain globals among them."""
+    words: set[str] = set()
+    plain: list[tuple[str, object]] = []
+    functions = [value]
+    for current in functions:
+        for body in bytecode.nested(current.__code__):
+            words.update(body.co_names)
+            for name in body.co_names:
+                found = current.__globals__.get(name)
+                if type(found) in (bool, int, float, str):
+                    plain.append((f".{name}", found))
+                elif type(found) is types.FunctionType and found not in functions:
+                    is_near = found.__globals__ is value.__globals__ and len(functions) < 16
+                    functions += [found] * is_near
+    return words, [item for item in plain if not item[0].startswith(".__")]
+
+
 def class_(value: type, findings: Findings) -> Parts:
     name = origins.class_name(value)
     origin = origins.of_module_name(name[0])
@@ -171,6 +202,13 @@ def class_(value: type, findings: Findings) -> Parts:
     children = [("", type(value)), ("", value.__bases__), *named(items)]
     if annotations := None if is_library else members.get("__annotations__"):
         children.append(("<annotations>", _annotation_text(annotations)))
+    if not is_library and "__orig_bases__" in members:
+        children.append(("<bases>", members["__orig_bases__"]))
+    if not is_library and "_abc_impl" in members:
+        registered = (reference() for reference in abc._get_dump(value)[0])  # type: ignore
+        children.append(
+            ("<registered>", tuple(sorted(map(origins.class_name, filter(None, registered)))))
+        )
     if rules := jax_values.pytree_rules(value):
         children.append(("<pytree rules>", rules))
     return name, children, is_library

@@ -13,7 +13,7 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -57,6 +57,17 @@ class Memos:
             self.caches[id(owner)] = (owner, read())
         return self.caches[id(owner)][1]
 
+    def added_since_first_seen(self) -> Iterator[object]:
+        for owner, before in self.caches.values():
+            if type(owner) is functools._lru_cache_wrapper:
+                old = set(map(id, _unpacked(before)))
+                now = _unpacked(objects.memoized_results(owner))
+                yield from (value for value in now if id(value) not in old)
+            elif type(before) is set:  # The names of an object with cached properties.
+                yield from (
+                    value for name, value in objects.attributes(owner) if name not in before
+                )
+
     def after_trace(self) -> "Memos":
         immutable = {
             key: known
@@ -64,6 +75,11 @@ class Memos:
             if not issubclass(type(known[0]), np.ndarray)
         }
         return Memos(immutable, self.caches)
+
+
+def _unpacked(values: tuple[Any, ...]) -> Iterator[object]:
+    for value in values:
+        yield from _unpacked(value) if type(value) is tuple else (value,)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -100,6 +116,8 @@ def parts(value: Any, is_library: bool, findings: Findings, memos: Memos) -> Par
         return cls.__name__, [("", item) for item in stand_in], is_library
     if cls is functools._lru_cache_wrapper:
         return _memoized(value, is_library, memos)
+    if cls in _WEAK_CONTAINERS and is_library:
+        return "weak", [("", memos.as_first_seen(value, lambda: _users_settings(value)))], True
     if (stand_in := _standard_stand_in(value, is_library)) is not None:
         return cls.__name__, [("", item) for item in stand_in], is_library
     return _instance(value, is_library, findings, memos)
@@ -142,15 +160,31 @@ def _array(value: Any, is_library: bool, memos: Memos) -> Parts:
 def _memoized(wrapper: Any, is_library: bool, memos: Memos) -> Parts:
     """A result that is already memoized hides the reads that made it, so it counts by value."""
     function = wrapper.__wrapped__
+    children: list[tuple[str, Any]] = [("", function)]
     if type(function) is types.FunctionType:
         code = function.__code__
         tier = origins.of_code(code, function.__globals__).tier
-        is_setting = not code.co_varnames[: code.co_argcount] and not code.co_flags & 0x0C
-        reads_outside = is_setting or not _READS_OUTSIDE.isdisjoint(code.co_names)
-        if tier is not Tier.USER and not (tier is Tier.LIBRARY and reads_outside):
-            return "memoized", [("", function)], is_library
+        counts_by_value = tier is Tier.USER
+        if tier is Tier.LIBRARY:  # Its results vary with what ran earlier, so spare them if we can.
+            words, plain = definitions.read_behind(function)
+            children += plain
+            is_setting = not code.co_varnames[: code.co_argcount] and not code.co_flags & 0x0C
+            counts_by_value = is_setting or not _READS_OUTSIDE.isdisjoint(words)
+        if not counts_by_value:
+            return "memoized", children, is_library
     results = memos.as_first_seen(wrapper, lambda: objects.memoized_results(wrapper))
-    return "memoized", [("", function), ("<memoized>", results)], is_library
+    return "memoized", [*children, ("<memoized>", results)], is_library
+
+
+def _users_settings(registry: Any) -> tuple[Any, ...]:
+    """What a library's weak table says of the user's classes, as far as that is plain values."""
+    items = list(registry.items()) if type(registry) is weakref.WeakKeyDictionary else []
+    named = ((origins.class_name(k), v) for k, v in items if issubclass(type(k), type))
+    return tuple(
+        (*name, value)
+        for name, value in named
+        if type(value) in ATOMS and origins.of_module_name(name[0]) is origins.USER
+    )
 
 
 def _standard_stand_in(value: Any, is_library: bool) -> tuple[Any, ...] | None:
@@ -174,9 +208,7 @@ def _standard_stand_in(value: Any, is_library: bool) -> tuple[Any, ...] | None:
     if cls is weakref.ref or cls is weakref.KeyedRef:
         return (value(),)
     if cls in _WEAK_CONTAINERS:
-        return (
-            () if is_library else (set(value) if cls is weakref.WeakSet else tuple(value.items()),)
-        )
+        return (set(value) if cls is weakref.WeakSet else tuple(value.items()),)
     if cls.__module__ == "pathlib" or cls.__module__.startswith("pathlib."):
         return (str(value),) if issubclass(cls, pathlib.PurePath) else None
     if issubclass(cls, logging.Logger):
@@ -190,8 +222,7 @@ def _standard_stand_in(value: Any, is_library: bool) -> tuple[Any, ...] | None:
     if cls is memoryview:
         return value.format, value.shape, value.tobytes()
     if cls.__module__ == "decimal" and cls.__name__ == "Decimal":
-        context = sys.modules["decimal"].getcontext()
-        return str(value), context.prec, context.rounding
+        return (str(value),)
     if cls.__module__ == "itertools" and cls.__name__ == "count":
         return (repr(value),)
     return None

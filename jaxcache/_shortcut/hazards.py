@@ -3,7 +3,7 @@
 import sys
 import types
 
-from jaxcache._shortcut import origins
+from jaxcache._shortcut import objects, origins
 
 CLOCK, RANDOM, SYSTEM = "reads the clock", "uses a global random generator", "asks the system"
 
@@ -53,6 +53,8 @@ _EVENTS = {
 ATTRIBUTES = {
     "__globals__": "reads a function's globals",
     "__subclasses__": "lists subclasses",
+    "__annotations__": "reads annotations by value",
+    "get_type_hints": "reads annotations by value",
     "f_globals": "inspects the stack",
     "f_locals": "inspects the stack",
     "utcnow": CLOCK,
@@ -71,6 +73,8 @@ IGNORED_STATE = {
     ("UUIDManager", "_id"),
     ("FlaxId", "id"),
 }
+# Closure variables that a library's function turns from int to float when it first runs.
+MADE_FLOAT = {("cosine_decay_schedule.<locals>.schedule", "decay_steps")}
 
 
 def of_value(value: object) -> str | None:
@@ -95,6 +99,16 @@ def of_value(value: object) -> str | None:
     if is_method and getattr(value, "__name__", "") in CLOCK_WORDS and isinstance(owner, type):
         return CLOCK
     return None
+
+
+def changes_with_use(value: object) -> bool:
+    """Random generators and iterators."""
+    classes = objects.mro(type(value))
+    return any("__next__" in origins.class_dict(cls) for cls in classes) or any(
+        origins.class_name(cls)[1]
+        in ("Random", "RandomState", "BitGenerator", "Generator", "RngStream")
+        for cls in classes
+    )
 
 
 def of_library_value(package: str, value: object) -> str | None:

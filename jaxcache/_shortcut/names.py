@@ -16,6 +16,8 @@ from jaxcache._shortcut.origins import Tier
 
 Namespace = dict[str, Any]
 
+_LEVEL_WORDS = {"isEnabledFor", "getEffectiveLevel", "level"}
+
 
 class UserNames:
     """The user's code is read instruction by instruction, and each name it reads is guarded."""
@@ -33,11 +35,21 @@ class UserNames:
         self.iterated |= reads.iterated
         words = {*code.co_names, *code.co_freevars, *reads.strings}
         for word in words & hazards.ATTRIBUTES.keys():
-            raise Declined(f"{code.co_qualname} {hazards.ATTRIBUTES[word]} ({word})")
+            if not origins.is_boilerplate(code, namespace):
+                raise Declined(f"{code.co_qualname} {hazards.ATTRIBUTES[word]} ({word})")
         if words & hazards.CLOCK_WORDS and words & hazards.CLOCK_OWNERS:
             raise Declined(
                 f"{code.co_qualname} {hazards.CLOCK} ({min(words & hazards.CLOCK_WORDS)})"
             )
+        if "scandir" in words and any("stat" in inner.co_names for inner in bytecode.nested(code)):
+            raise Declined(f"{code.co_qualname} reads sizes or times through os.scandir")
+        if words & {"isEnabledFor", "getEffectiveLevel", "getLogger"} and words & _LEVEL_WORDS:
+            self._add(("log levels",))
+        for probed in reads.probed_imports:  # The watcher only sees an import the first time.
+            if (
+                probed := importlib.util.resolve_name(probed, namespace.get("__package__"))
+            ) in sys.modules:
+                self._add(("import", probed))
         for chain in reads.chains:
             if chain.kind == "global":
                 self._global(code, namespace, chain)
@@ -133,18 +145,31 @@ class UserNames:
 def library_names(code: types.CodeType, namespace: Namespace) -> Iterator[tuple[Namespace, str]]:
     """Each module-level name that a library's code reads, and the globals that it is in."""
     for chain in bytecode.global_chains(code):
-        owner = namespace
-        for name in chain:
-            if name not in owner:
-                break
-            if not origins.is_module(owner[name]):
-                yield owner, name
-                break
-            owner = origins.namespace_of(owner[name])
-    for module in code.co_names if bytecode.has_import(code) else ():
-        if (imported := origins.loaded(module)) is not None:
-            names = (name for name in code.co_names if name in imported)
-            yield from ((imported, name) for name in names if not origins.is_module(imported[name]))
+        yield from _names_along(namespace, chain)
+    if bytecode.has_import(code):
+        for kind, root, attributes in bytecode.reads(code).chains:
+            if kind == "import":
+                module = importlib.util.resolve_name(root, namespace.get("__package__"))
+                if (imported := origins.loaded(module)) is not None:
+                    yield from _names_along(imported, attributes)
+
+
+def _names_along(owner: Namespace, chain: Sequence[str]) -> Iterator[tuple[Namespace, str]]:
+    for name in chain:
+        if name not in owner:
+            return
+        if not origins.is_module(owner[name]):
+            yield owner, name
+            return
+        owner = origins.namespace_of(owner[name])
+    if holds_state(owner):  # The module itself is the value, as in `getattr(config, name)`.
+        yield from ((owner, name) for name in plain_values(owner))
+
+
+def plain_values(namespace: Namespace) -> list[str]:
+    """The names of what looks like a module's settings."""
+    kinds = (bool, int, float, str, type(None), tuple, list, dict)
+    return [n for n, value in list(namespace.items()) if type(value) in kinds and n[:1] != "_"]
 
 
 def holds_state(namespace: Namespace) -> bool:

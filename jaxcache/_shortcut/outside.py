@@ -4,6 +4,7 @@ Any of it may be a secret, so only digests are kept.
 """
 
 import hashlib
+import logging
 import os
 import stat
 from collections.abc import Callable
@@ -69,6 +70,14 @@ def _listing(path: str) -> object:
         return [(item.name, item.is_dir()) for item in items]  # In the order that a trace sees.
 
 
+def _log_levels(_: str) -> str:
+    loggers = {"": logging.root, **logging.root.manager.loggerDict}
+    levels = {name: getattr(logger, "level", 0) for name, logger in loggers.items()}
+    return digest(
+        (sorted(item for item in levels.items() if item[1]), logging.root.manager.disable)
+    )
+
+
 READERS: dict[str, tuple[str, Callable[[str], str]]] = {
     "variable": ("environment variable {}", lambda name: digest(os.environ.get(name))),
     "environment": ("the environment", lambda _: digest(sorted(os.environ.items()))),
@@ -78,6 +87,7 @@ READERS: dict[str, tuple[str, Callable[[str], str]]] = {
     "status": ("the size or time of {}", _or_error(_status)),
     "listing": ("the listing of {}", _or_error(_listing)),
     "real path": ("the full path of {}", _or_error(os.path.realpath)),
+    "log levels": ("the level of a logger", _log_levels),
     "hash seed": ("the hash seed", lambda _: digest(hash("jaxcache"))),
 }
 """For each kind of guard: its name in a reason, and how to read it."""

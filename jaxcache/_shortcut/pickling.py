@@ -95,6 +95,13 @@ class _Pickler(pickle.Pickler):
             module = sys.modules[type(value).__module__]
             name = next((name for name, item in vars(module).items() if item is value), None)
             return ("global", module.__name__, name) if name else None
+        if type(value).__name__ in ("PjitFunction", "custom_jvp", "custom_vjp", "CachedFunction"):
+            place = (getattr(value, "__module__", None), getattr(value, "__name__", None))
+            if origins.find(*place) is value:  # A copy would not compare equal.
+                return "global", *place
+        is_view = self.is_in_callback and isinstance(value, np.ndarray)
+        if is_view and self._fingerprinter.is_users(value.base):
+            raise Declined("a callback reaches mutable state (a view of an array)")
         return programs.handle_of(value)
 
     def reducer_override(self, value: Any) -> Any:

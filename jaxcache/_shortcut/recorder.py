@@ -23,6 +23,10 @@ from jaxcache._shortcut.watcher import watching
 T = TypeVar("T")
 
 
+class Stopped(BaseException):
+    """Ends a second trace. Not an Exception, which the code that it passes through might catch."""
+
+
 class Recorder:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
@@ -36,6 +40,7 @@ class Recorder:
         self._generated: dict[int, types.CodeType] = {}
         self._output_frame: types.FrameType | None = None
         self._problem = ""
+        self._is_second_trace = False
         self._random_state = hazards.random_state()
         self._options = ambient.options()
         self._memoized = ambient.memoized_callables()
@@ -50,6 +55,18 @@ class Recorder:
                 stack.close()
         self._output_frame = None
         return result
+
+    def record_again(self, trace: Callable[[], T]) -> T:
+        """Record a trace that plain JAX would not make, and that so must leave no mark.
+
+        It stops as soon as code starts that the first trace did not run, if that may have effects.
+        """
+        self._is_second_trace = True
+        try:
+            with ambient.memos_bypassed():
+                return self.record(trace)
+        except Stopped:
+            raise Declined(self._problem) from None
 
     @contextlib.contextmanager
     def _noting_problems(self) -> Iterator[None]:
@@ -82,7 +99,18 @@ class Recorder:
             return False
         with self._noting_problems():
             return self._note_code(frame)
+        if self._is_second_trace:
+            raise Stopped
         return True
+
+    def _require_harmless(self, code: types.CodeType, namespace: names.Namespace) -> None:
+        is_setup = code.co_name in ("__init__", "__post_init__", "setup", "__setattr__")
+        may_mutate = bytecode.reads(code).may_mutate and not is_setup
+        reached = filter(self.fingerprinter.is_users, self.fingerprinter.objects)
+        if not origins.is_boilerplate(code, namespace) and (
+            may_mutate or any(map(hazards.changes_with_use, reached))
+        ):
+            raise Declined(f"tracing {code.co_qualname} again could change its state")
 
     def _note_code(self, frame: types.FrameType) -> bool:
         code, namespace = frame.f_code, frame.f_globals
@@ -91,6 +119,8 @@ class Recorder:
             if self._user_code.get(id(code), (None, None))[1] is not namespace:
                 self._user_code[id(code)] = (code, namespace)
                 self._user_names.code_started(code, namespace)
+                if self._is_second_trace:
+                    self._require_harmless(code, namespace)
                 if frame.f_back and stdlib_calls.module_of(frame.f_back) == "jax._src.tree_util":
                     # JAX keeps a pytree's `flatten_with_keys` where only its name can find it.
                     self._user_names.follow(
@@ -124,6 +154,8 @@ class Recorder:
         with self._noting_problems():
             if event == "exec" and isinstance(arguments[0], types.CodeType):
                 self._generated.update((id(code), code) for code in bytecode.nested(arguments[0]))
+            if event == "pickle.find_class" and stdlib_calls.caller(frame)[1]:
+                self._user_names.follow(arguments[0], arguments[1].split("."))
             self._add(stdlib_calls.guard_for_event(event, arguments, frame))
 
     def imported(self, module: str, succeeded: bool, frame: types.FrameType) -> None:
@@ -143,6 +175,7 @@ class Recorder:
         self._user_names.follow_held_modules()
         if hazards.random_state() != self._random_state:
             raise Declined(f"it {hazards.RANDOM}")
+        self._check_memos()
         after = Fingerprinter(self.fingerprinter.memos.after_trace())
         for label, value in self._subject.read(after).items():
             if value != self._subject.parts[label]:
@@ -155,6 +188,16 @@ class Recorder:
             if self._options.get(name, option) != option:
                 raise Declined(f"tracing changes the JAX option {name}")
 
+    def _check_memos(self) -> None:
+        """What the trace memoized is made afresh after a skip, so it must be as good as new."""
+        codes = (
+            known[0] for known in self._user_code.values() if not origins.is_boilerplate(*known)
+        )
+        mutates = any(bytecode.reads(code).changes_containers for code in codes)
+        for value in self.fingerprinter.memos.added_since_first_seen():
+            if hazards.changes_with_use(value) or (mutates and type(value) in (list, dict, set)):
+                raise Declined(f"tracing memoizes a {type(value).__name__}, and may change it")
+
     def reason_to_doubt(self) -> str | None:
         """Why the trace may have reused an earlier one, whose reads the recorder did not see."""
         if self._memoized is None:
@@ -162,7 +205,6 @@ class Recorder:
         function, indices = self._subject.function, self.fingerprinter.indices
         ran = {origins.of_code(*known).package for known in self._library_code.values()}
         for memoized in self._memoized:
-            origin = origins.CORE
             if type(memoized) is types.FunctionType:
                 origin = origins.of_code(memoized.__code__, memoized.__globals__)
                 is_published = "<locals>" not in memoized.__code__.co_qualname
@@ -170,7 +212,17 @@ class Recorder:
                     continue
                 if memoized is function and self._ran_for_this_call(memoized):
                     continue
-            if id(memoized) in indices or (origin.tier is Tier.LIBRARY and origin.package in ran):
+                # Some of JAX's keys compare functions by their code.
+                code = id(memoized.__code__)
+                is_reached = code in self._findings.codes and code not in self._user_code
+            else:  # An equal object would do as the key.
+                origin = origins.of_module_name(origins.class_name(type(memoized))[0])
+                is_reached = origin is origins.USER and id(type(memoized)) in indices
+            if (
+                is_reached
+                or id(memoized) in indices
+                or (origin.tier is Tier.LIBRARY and origin.package in ran)
+            ):
                 return f"JAX had traced {getattr(memoized, '__qualname__', 'a helper')} before"
         return None
 
@@ -179,18 +231,13 @@ class Recorder:
         is_recursive = self.fingerprinter.was_met_again(function)
         return id(function.__code__) in self._user_code and not is_recursive
 
-    def unseen_code_that_may_mutate(self) -> str | None:
-        """Code whose side effects a second trace could repeat, behind the user's back."""
-        for key, code in self._findings.codes.items():
-            is_setup = code.co_name in ("__init__", "__post_init__", "setup", "__setattr__")
-            if key not in self._user_code and not is_setup and bytecode.reads(code).may_mutate:
-                return code.co_qualname
-        return None
-
     def guards(self) -> dict[Guard, str]:
         """All guards with their values, in the order in which they must be read."""
         for module, bound in sorted(self._bindings().items()):
             self._add(("bindings", module, *sorted(bound)))
+        for owner in filter(names.holds_state, self._user_names.open_modules()):
+            for name in names.plain_values(owner) if origins.address_of(owner) else ():
+                self._add(("state", owner["__name__"], name))
         self._add(("rules",))
         for index, (name, _) in enumerate(self.fingerprinter.set_orders):
             if name in self._user_names.iterated or not name:

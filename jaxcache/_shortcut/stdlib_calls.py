@@ -19,6 +19,11 @@ _PATH_FUNCTIONS = {
     "cwd": "real path",
 }
 _PATH_MODULES = ("genericpath", "posixpath", "ntpath", "pathlib")
+_ARGUMENT_PARSERS = (
+    ("argparse", "parse_known_args"),
+    ("argparse", "parse_known_intermixed_args"),
+    ("optparse", "parse_args"),
+)
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 # Code that these call only prints or logs. Like `print`, that is not repeated after a skip.
 _OUTPUT_MODULES = ("logging", "warnings", "_py_warnings", "absl.logging", "jax._src.monitoring")
@@ -30,7 +35,7 @@ def module_of(frame: types.FrameType) -> str:
 
 def starts_output(frame: types.FrameType) -> bool:
     if module_of(frame) in _OUTPUT_MODULES:
-        return True
+        return not frame.f_code.co_qualname.startswith("deprecated.")  # It wraps a user's function.
     return frame.f_code.co_name in ("write", "flush") and any(
         getattr(getattr(type(stream), frame.f_code.co_name, None), "__code__", None) is frame.f_code
         for stream in (sys.stdout, sys.stderr)
@@ -48,6 +53,7 @@ def is_watched(module: str, code: types.CodeType) -> bool:
         or (module.partition(".")[0] in _PATH_MODULES and code.co_name in _PATH_FUNCTIONS)
         or (module, name) in (("importlib.util", "find_spec"), ("importlib", "import_module"))
         or (module, name) == ("random", "Random.seed")
+        or (module, code.co_name) in (*_ARGUMENT_PARSERS, ("glob", "select_exists"))
         or hazards.of_call(module, name)
     )
 
@@ -84,6 +90,10 @@ def guard_for_call(frame: types.FrameType) -> Guard | None:
         if arguments[1] is None:
             raise Declined("it draws on the system's randomness (random.Random with no seed)")
         return None
+    if (module, code.co_name) in _ARGUMENT_PARSERS:
+        return "global", "sys", "argv"
+    if module == "glob":
+        return "exists", _path(arguments[1])
     if module.startswith("importlib"):
         name = str(arguments[0])
         if name.startswith("."):

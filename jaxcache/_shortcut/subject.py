@@ -1,9 +1,11 @@
 """All that is known of a call before it is traced: the function, its arguments and the setting."""
 
+import decimal
 import hashlib
 import os
 import sys
 import types
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -28,6 +30,8 @@ class Subject:
         self._call = call
         self._depends_on = depends_on
         self._arguments = calls.structure(jitted, call)
+        # Read once, since a library that the trace imports may add its own.
+        self._errors = outside.digest([rule for rule in warnings.filters if rule[0] == "error"])
         self.fingerprinter = Fingerprinter()
         self.parts = self.read(self.fingerprinter)
         self.digest = hashlib.sha256(repr(self.parts).encode()).hexdigest()
@@ -40,11 +44,15 @@ class Subject:
             if isinstance(path, os.PathLike):
                 parts[f"depends_on[{index}]"] = outside.READERS["tree"][1](os.fsdecode(path))
         avals = list(map(jax_values.aval_text, self._call.avals))
+        context = decimal.getcontext()
         return parts | {
             "the arguments' shapes or dtypes": outside.digest(avals),
             "the process index": str(jax.process_index()),
             "Python": outside.digest((sys.version, sys.flags.optimize)),
             "NumPy's print options": outside.digest(np.get_printoptions()),
+            "NumPy's error handling": outside.digest(np.geterr()),
+            "the decimal context": outside.digest((context.prec, context.rounding)),
+            "the warnings that are errors": self._errors,
             **toolchain.default_parts(),
         }
 

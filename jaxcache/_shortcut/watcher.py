@@ -14,7 +14,7 @@ from jaxcache._shortcut import origins
 
 
 class Listener(Protocol):
-    """None of these may raise: that would be an error inside the user's trace."""
+    """An error from one of these ends the trace."""
 
     def code_started(self, frame: types.FrameType) -> bool:
         """Return whether this code object need not be reported again."""

@@ -1,0 +1,146 @@
+"""Each kind of miss, provoked, and what it says."""
+
+import re
+
+import pytest
+from harness import events_of
+
+from jaxcache._store import entry
+
+TRAIN = """
+    LEARNING_RATE = {rate}
+    @cached_jit
+    def f(batch): return jnp.{op}(batch["x"]) * LEARNING_RATE
+    show(f({{"x": np.ones((32, {width}), "float32")}}))
+"""
+
+
+def train(project, rate=0.5, op="sin", width=128, **variables):
+    project.script(TRAIN.format(rate=rate, op=op, width=width), "train.py")
+    run = project.run("train.py", **variables)
+    (run.event,) = events_of(run)
+    return run
+
+
+def test_edits_between_runs(project):
+    first = train(project)
+    assert (first.event.reason, first.stderr) == ("not stored yet", "")
+    assert (
+        min(first.event.trace_seconds, first.event.lower_seconds, first.event.compile_seconds) > 0
+    )
+
+    wider = train(project, width=130, JAXCACHE_EXPLAIN=1)
+    assert wider.event.reason == 'argument batch["x"]: f32[32,128] -> f32[32,130]'
+    assert re.fullmatch(
+        r"jaxcache: miss f \(trace .*compile .*\): argument batch.*\n", wider.stderr
+    )
+
+    # Against the program of the same shape, although that is not the latest.
+    reason = train(project, rate=0.25).event.reason
+    assert reason.startswith(
+        "global LEARNING_RATE in train.py changed; its StableHLO first differs"
+    )
+    assert re.search(r"line 4: `.*5.000000e-01.*` -> `.*2.500000e-01", reason)
+
+    reason = train(project, rate=0.25, op="cos").event.reason
+    assert re.search("the function f changed; .*stablehlo.sine.* -> .*stablehlo.cosine", reason)
+
+    flags = "--xla_cpu_enable_fast_math=true --xla_disable_hlo_passes=hunter2hunter2"
+    assert train(project, XLA_FLAGS=flags).event.reason == (
+        "XLA flag --xla_cpu_enable_fast_math unset -> true; XLA flag --xla_disable_hlo_passes added"
+    )
+    listed = [row["reason"] for row in project.ask("explain", "f")]
+    assert (len(listed), listed[1], listed[-1]) == (5, reason, "not stored yet")
+
+
+def test_another_jaxlib(project):
+    project.script("""
+        from jax._src import lib
+        lib.version_str = sys.argv[1]
+        jaxcache.initialize_cache()
+        def f(x): return x + 1
+        for size in (1, 2): jax.jit(f)(np.ones(size))
+    """)
+    project.run("main.py", "0.12.0")
+    reasons = [event.reason for event in events_of(project.run("main.py", "0.12.1"))]
+    assert reasons == ["jaxlib 0.12.0 -> 0.12.1"] * 2
+
+
+def test_misses_within_a_process_and_their_cures(project):
+    project.script("""
+        import logging
+        logging.basicConfig(format="%(name)s %(message)s")
+        logging.getLogger("jaxcache").setLevel("INFO")
+        jaxcache.initialize_cache()
+        def run(name, g, x, **options):
+            g.__name__ = name
+            jax.jit(g, **options)(x)
+        for n in range(4):
+            run("shapes", lambda x: x + 1, np.ones(n + 1))
+            run("constants", lambda x: x + n, np.ones(2))
+        for n in range(2):
+            run("weights", lambda x: x + np.arange(n, n + 20.0), np.ones(20))
+            run("dtype", lambda x: x + 1, np.ones(2, ["float32", "uint8"][n]))
+            run("option", lambda x: x + 1, 1.0, compiler_options={"xla_embed_ir_in_executable": bool(n)})
+        for x in (np.ones(2), *(jax.device_put(np.ones(2), d) for d in jax.devices("cpu"))):
+            with jax.default_device(jax.devices("cpu")[0]):
+                run("placed", lambda x: x + 1, x)
+    """)
+    run = project.run(JAX_NUM_CPU_DEVICES=2)
+    assert [bool(event.advice) for event in events_of(run, "shapes")] == [False] * 3 + [True]
+    assert "shape of x: pad it" in events_of(run, "shapes")[-1].advice
+    assert "pass that value as an ordinary argument" in events_of(run, "constants")[-1].advice
+    assert [
+        event.reason
+        for name in ("weights", "dtype", "option", "placed")
+        for event in events_of(run, name)[1:]
+    ] == [
+        "a large baked-in constant changed",
+        "argument x: f32[2] -> u8[2]",
+        "compiler option xla_embed_ir_in_executable False -> True",
+        "placement of argument x: not placed -> committed to a device",
+        "placement: devices 0 -> 1",
+    ]
+    assert re.search(r"jaxcache miss shapes .*f32\[3\] -> f32\[4\]\. It keeps missing", run.stderr)
+
+
+def test_an_evicted_program_says_so(project):
+    project.script("""
+        jaxcache.initialize_cache(max_cache_size_bytes="100KB")
+        def f(x): return x + 1
+        jax.jit(f)(1.0)
+        for i in range(40): jax.jit(lambda x: x * i)(1.0)
+    """)
+    project.run()
+    assert events_of(project.run())[0].reason == "evicted"
+
+
+@pytest.mark.parametrize("explain", [0, 1])
+def test_a_declined_shortcut_is_one_line_of_plain_text(project, explain):
+    project.script("""
+        import time
+        def f(x): return x * (time.time() > 0)
+        f.__name__ = "a\\x1b[2J\\nb"
+        cached_jit(f)(1.0)
+    """)
+    lines = project.run(JAXCACHE_EXPLAIN=explain).stderr.splitlines()
+    assert len(lines) == explain
+    assert all(r"miss a\x1b[2J\nb" in line and "reads the clock" in line for line in lines)
+
+
+def test_variables_and_globals_are_stored_as_digests(project):
+    project.script("""
+        PASSWORD = os.environ["TOKEN"] + "!"
+        @cached_jit
+        def f(x): return x * len(os.environ["TOKEN"]) * len(PASSWORD)
+        f(1.0)
+    """)
+    for token in ("hunter2-first", "hunter2-the-second"):
+        run = project.run(TOKEN=token, XLA_FLAGS="--xla_disable_hlo_passes=hunter2")
+    assert "global PASSWORD in main.py changed" in events_of(run)[0].reason
+    assert len(project.entries("*")) > 5
+    for path in project.entries("*"):
+        stored = entry.decode(path.name, path.read_bytes())
+        if path.suffix != ".program":  # XLA itself writes its flags into an executable.
+            assert b"hunter2" not in stored.payload()
+        assert "hunter2" not in str(stored.header)

@@ -1,0 +1,103 @@
+"""Real processes under `jax.distributed`, on loopback."""
+
+import shutil
+
+import pytest
+from harness import events_of, finish, free_port, outcomes
+
+pytestmark = pytest.mark.slow
+
+START = """
+    jaxcache.initialize_cache(strict=True)
+    port, count, me = map(int, sys.argv[1:])
+    address = f"127.0.0.1:{port}"
+    from functools import partial
+    from jaxlib import _jax
+    _jax.make_gloo_tcp_collectives = partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
+    jax.distributed.initialize(address, count, me, coordinator_bind_address=address, cluster_detection_method="deactivate")
+    sharding = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "x"), jax.P("x"))
+    x = jax.make_array_from_callback((count,), sharding, lambda _: np.array([me + 1.0], "float32"))
+"""
+PROGRAM = (
+    START
+    + """
+    @cached_jit
+    def f(x): return x.sum()
+    @cached_jit
+    def local(x): return x + jax.process_index()
+    show([float(f(x)), float(local(0.0))])
+"""
+)
+
+
+def run_hosts(project, count, disk=lambda host: host, **variables):
+    port = free_port()
+    hosts = [
+        project.start(
+            "main.py",
+            port,
+            count,
+            host,
+            JAXCACHE_DIR=project.root / f"disk{disk(host)}",
+            JAX_PLATFORMS="cpu",
+            **variables,
+        )
+        for host in range(count)
+    ]
+    return [finish(host) for host in hosts]
+
+
+def check(runs, expected):
+    total = len(runs) * (len(runs) + 1) / 2
+    assert [run.shown for run in runs] == [
+        [["list", f"[0]{total}", f"[1]{host}.0"]] for host in range(len(runs))
+    ]
+    assert [outcomes(run) for run in runs] == [[expected]] * len(runs)
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_hosts_load_together_or_compile_together(project, count):
+    project.script(PROGRAM)
+    check(run_hosts(project, count), "miss")
+    warm = run_hosts(project, count)
+    check(warm, "hit")
+    assert [(run.compiles, outcomes(run, "local")) for run in warm] == [(0, ["skipped"])] * count
+    shutil.rmtree(project.root / "disk1")
+    wiped = run_hosts(project, count)
+    check(wiped, "miss")
+    assert "another host could not load it" in events_of(wiped[0])[0].reason
+
+
+def test_a_shared_disk_is_safe_and_no_host_waits_on_a_lock(project):
+    project.script(
+        PROGRAM
+        + """
+    from jaxcache._store.store import Store
+    producing, locked = Store.producing, []
+    Store.producing = lambda store, name, what: locked.append(what) or producing(store, name, what)
+    def spanning(x): return x.max()
+    jax.jit(spanning)(x)
+    assert not locked
+    """
+    )
+    check(run_hosts(project, 2, disk=lambda _: 0), "miss")
+    check(run_hosts(project, 2, disk=lambda _: 0), "hit")
+
+
+def test_hosts_that_receive_the_binary_store_it_too(project):
+    project.script(PROGRAM)
+    check(run_hosts(project, 2, JAX_SHARE_BINARY_BETWEEN_HOSTS=1), "miss")
+    check(run_hosts(project, 2), "hit")
+
+
+def test_a_host_that_compiles_alone_waits_only_so_long(project):
+    project.script(
+        START
+        + """
+    def f(x): return x.sum()
+    if me == 0: jax.jit(f).lower(x).compile()
+    """
+    )
+    run_hosts(project, 2)
+    alone, _ = run_hosts(project, 2, JAXCACHE_LOCK_TIMEOUT=1)
+    assert "did not say within 1 s" in events_of(alone)[0].reason
