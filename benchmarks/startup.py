@@ -3,6 +3,7 @@
 import argparse
 import collections
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -16,10 +17,10 @@ WORKLOADS = ["transformer", "ode", "physics", "gauss_newton", "many_small"]
 CACHES = ["builtin", "tuned", "initialize_cache", "cached_jit"]
 
 
-def run(workload, mode, directory):
+def run(workload, mode, directory, variables=None):
     start = time.perf_counter()
     command = [sys.executable, HERE / "first_call.py", workload, mode, directory]
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    output = subprocess.check_output(command, env=os.environ | (variables or {}), text=True)
     report = json.loads(output.splitlines()[-1]) if mode != "save_bare" else {}
     return report | {"process": time.perf_counter() - start}
 

@@ -151,6 +151,18 @@ def on_a_terminal(project, *arguments, type_after=None):
     return shown.decode()
 
 
+def cluster_variables(project):
+    """Keeps Ray on loopback. Without this file it asks the clouds' metadata services where it is."""
+    home = project.write("home/ray_bootstrap_config.yaml", "max_workers: 0").parent
+    return {
+        "HOME": home,
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": 0,
+        "RAY_USAGE_STATS_ENABLED": 0,
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": 0,
+        "JAX_PLATFORMS": os.environ.get("JAX_PLATFORMS", "cpu"),
+    }
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
