@@ -46,7 +46,11 @@ def compare_precompile(repeats):
             times[mode].append(float(output))
     serial, parallel = map(statistics.median, times.values())
     header = ["serial loop (s)", "precompile (s)", "speed-up, at least 1.15"]
-    table("32 lengths of an attention model", header, [[serial, parallel, at_least(serial / parallel, 1.15)]])
+    table(
+        "32 lengths of an attention model",
+        header,
+        [[serial, parallel, at_least(serial / parallel, 1.15)]],
+    )
 
 
 def compare_remotes(workload, repeats, scratch, port):
@@ -62,7 +66,9 @@ def compare_remotes(workload, repeats, scratch, port):
         runs["local hit"].append(run(workload, "cached_jit", f"{scratch}/S3"))
         for label, variables in remotes.items():
             runs[label].append(run(workload, "cached_jit", f"{scratch}/{label}{repeat}", variables))
-    if any(report["compiled"] or not report["skipped"] for each in runs.values() for report in each):
+    if any(
+        report["compiled"] or not report["skipped"] for each in runs.values() for report in each
+    ):
         sys.exit("A warm run traced or compiled.")
     medians = {
         label: [statistics.median(r[figure] for r in each) for figure in ("first call", "process")]
