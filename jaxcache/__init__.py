@@ -9,9 +9,13 @@ from jaxcache._faults import CacheError, CacheWarning
 if TYPE_CHECKING:
     from jaxcache._cached_jit import cached_jit
     from jaxcache._initialize import initialize_cache
+    from jaxcache._jaxpr_pickling import enable_jaxpr_pickling
     from jaxcache._precompile.precompile import precompile
     from jaxcache._precompile.ray_executor import RayExecutor
     from jaxcache._precompile.reports import Precompiled, Signature
+    from jaxcache._saved.loading import SavedFunction, load
+    from jaxcache._saved.saving import save
+    from jaxcache._saved.stand_in import StandIn
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,11 +24,16 @@ __all__ = [
     "Event",
     "Precompiled",
     "RayExecutor",
+    "SavedFunction",
     "Signature",
+    "StandIn",
     "Stats",
     "cached_jit",
+    "enable_jaxpr_pickling",
     "initialize_cache",
+    "load",
     "precompile",
+    "save",
     "stats",
 ]
 
@@ -36,6 +45,11 @@ _LAZY = {
     "Precompiled": "_precompile.reports",
     "RayExecutor": "_precompile.ray_executor",
     "Signature": "_precompile.reports",
+    "save": "_saved.saving",
+    "enable_jaxpr_pickling": "_jaxpr_pickling",
+    "load": "_saved.loading",
+    "SavedFunction": "_saved.loading",
+    "StandIn": "_saved.stand_in",
 }
 
 if not TYPE_CHECKING:

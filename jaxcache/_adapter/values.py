@@ -77,6 +77,8 @@ def stand_in(value: Any, is_library: bool) -> tuple[Any, ...] | None:
         return _jit(value)
     if cls.__name__ == "CachedFunction":
         return value._jitted, value._options["depends_on"]
+    if cls.__name__ == "SavedFunction":
+        return (value._file.checksum,)
     if issubclass(cls, xla_client.Device):
         return value.platform, value.id, value.device_kind
     if issubclass(cls, Mesh):

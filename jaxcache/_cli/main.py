@@ -92,6 +92,7 @@ def _parser() -> argparse.ArgumentParser:
 
     _add_program_commands(command)
     _add_upkeep_commands(command)
+    _add_file_commands(command)
     return parser
 
 
@@ -144,3 +145,9 @@ def _add_upkeep_commands(command: Callable[..., Callable[..., object]]) -> None:
     command("dir", "looking.show_directory", "print the cache directory", "")
     command("key", "doctor.show_key", "a fingerprint of this environment, for CI", "", "--json")
     command("doctor", "doctor.doctor", "show the settings and prove a round trip", "")
+
+
+def _add_file_commands(command: Callable[..., Callable[..., object]]) -> None:
+    purpose = "describe a file written by jaxcache.save, without running it"
+    add = command("inspect", "inspecting.inspect", purpose, "model.jaxfn")
+    add("file", type=Path)

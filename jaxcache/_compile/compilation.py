@@ -9,7 +9,7 @@ from typing import Any
 from jaxcache import _own_work
 from jaxcache._adapter import executables, stablehlo, toolchain
 from jaxcache._adapter.hooks import Request
-from jaxcache._compile import agreement
+from jaxcache._compile import agreement, carried
 from jaxcache._compile.history import Miss
 from jaxcache._compile.key import digest_of, entry_name
 from jaxcache._compile.loading import Loaded, load_executable
@@ -99,7 +99,7 @@ class Compilation:
     def load(self, key: str, options: Any) -> tuple[Any, float] | None:
         request, event = self._request, self._event
         event.key = key
-        found = self._find(key, options)
+        found = carried.load(key, request, options) or self._find(key, options)
         if request.spans_hosts:
             found = self._agreed(key, found)
         if isinstance(found, Loaded):

@@ -1,0 +1,50 @@
+"""The little that saved functions need beyond `jax.export`'s public side."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import jax
+from jax._src import config
+
+
+def without_jit(f: Any) -> tuple[Callable[..., Any], Sequence[int], Sequence[str]]:
+    """The function to trace, and the positions and names of its static arguments.
+
+    Arrays that a jitted function closes over stay hidden inside it, so its `jit` is taken off,
+    unless that says where to place something.
+    """
+    jitted = getattr(f, "_jitted", f)
+    info = getattr(jitted, "_jit_info", None)
+    if info is None or hasattr(f, "__self__"):
+        return f, (), ()
+    shardings = (*info.in_shardings_leaves, *info.out_shardings_leaves)
+    is_placed = any(type(sharding).__name__ != "UnspecifiedValue" for sharding in shardings)
+    return jitted if is_placed else jitted._fun, info.static_argnums, info.static_argnames
+
+
+def restored(
+    exported: jax.export.Exported, weak_outputs: Sequence[bool], no_gradient: str
+) -> jax.export.Exported:
+    """With what serialization loses: weak types, and the reason for a missing gradient."""
+    avals = zip(exported.out_avals, weak_outputs, strict=True)
+    out_avals = tuple(aval.update(weak_type=is_weak) for aval, is_weak in avals)
+    return _explaining(dataclasses.replace(exported, out_avals=out_avals), no_gradient)
+
+
+def _explaining(exported: jax.export.Exported, no_gradient: str) -> jax.export.Exported:
+    def refuse(_: object) -> NoReturn:
+        raise NotImplementedError(no_gradient)
+
+    def follow(_: object) -> jax.export.Exported:
+        return _explaining(exported.vjp(), no_gradient)
+
+    return dataclasses.replace(exported, _get_vjp=follow if exported.has_vjp() else refuse)
+
+
+def outside_any_mesh() -> contextlib.AbstractContextManager[Any]:
+    stack = contextlib.ExitStack()
+    for option in (config.device_context, config.abstract_mesh_context_manager):
+        stack.callback(option.set_local, option.swap_local(config.config_ext.unset))
+    return stack

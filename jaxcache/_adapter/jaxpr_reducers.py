@@ -1,0 +1,118 @@
+"""How each part of a jaxpr that cannot pickle itself is sent."""
+
+import copyreg
+import functools
+import pickle
+from typing import Any
+
+import numpy as np
+from jax._src import (
+    core,
+    custom_derivatives,
+    effects,
+    layout,
+    linear_util,
+    literals,
+    named_sharding,
+)
+from jax._src.interpreters import partial_eval
+from jax._src.lib import xla_client
+
+from jaxcache._adapter import named_globals, programs
+
+Reduced = tuple[Any, ...]
+
+
+def install(first: object) -> None:
+    """`first` is loaded before any part of a jaxpr."""
+    reducers: dict[type, Any] = {
+        core.Jaxpr: functools.partial(_jaxpr, first),
+        core.ClosedJaxpr: functools.partial(_jaxpr, first),
+        core.JaxprEqnContext: _context,
+        literals.TypedNdArray: lambda array: (
+            literals.TypedNdArray,
+            (np.asarray(array), array.aval),
+        ),
+        xla_client.Device: _hardware,
+        xla_client.Client: _hardware,
+        # Without it, an error cannot point at the sender's source line. Nothing else changes.
+        xla_client.Traceback: _nothing,
+        # Derivative rules hold on to the trace that they were met in, which has ended.
+        partial_eval.DynamicJaxprTrace: _nothing,
+        custom_derivatives.custom_vjp: _custom_vjp,
+    }
+    singletons = (
+        *(core.AbstractToken, layout.AutoLayoutSingleton, linear_util.EmptyStoreValue),
+        named_sharding.UnspecifiedValue,
+    )
+    for cls, reducer in (reducers | dict.fromkeys(singletons, _singleton)).items():
+        copyreg.pickle(cls, reducer)
+    # On the classes, since copyreg's table does not cover subclasses.
+    effects.Effect.__reduce_ex__ = _singleton
+    core.Primitive.__reduce__ = _primitive
+    # Like the functions that they stand for, these are shared between copies.
+    for cls in (core.Primitive, linear_util.WrappedFun):
+        cls.__deepcopy__ = lambda self, memo: self
+
+
+def _jaxpr(first: object, jaxpr: Any) -> Reduced:
+    return _blank, (first, type(jaxpr)), object.__reduce_ex__(jaxpr, 2)[2]
+
+
+def _blank(_: object, cls: type) -> Any:
+    return object.__new__(cls)
+
+
+def _nothing(_: object) -> Reduced:
+    return type(None), ()
+
+
+def _context(context: Any) -> Reduced:
+    fields = {name: getattr(context, name) for name in _context_fields()}
+    if fields["xla_metadata"] is not None:
+        fields["xla_metadata"] = tuple(sorted(fields["xla_metadata"].items()))
+    return _interned_context, tuple(fields.values())
+
+
+@functools.cache
+def _context_fields() -> list[str]:
+    slots = [name for name in core.JaxprEqnContext.__slots__ if name != "__weakref__"]
+    # jax 0.10 has this slot without using it.
+    return slots if len(slots) == 2 else [name for name in slots if name != "configs"]
+
+
+def _interned_context(*fields: Any) -> Any:
+    return core.JaxprEqnContext._create(*fields)
+
+
+def _custom_vjp(function: Any) -> Reduced:
+    return object.__new__, (type(function),), vars(function)
+
+
+def _hardware(value: Any) -> Reduced:
+    return _find_hardware, programs.handle_of(value)
+
+
+def _find_hardware(kind: str, platform: str, *device_id: int) -> Any:
+    try:
+        return programs.from_handle(kind, platform, *device_id)
+    except (LookupError, RuntimeError) as error:
+        raise pickle.UnpicklingError(f"This jaxpr names a missing device: {error}") from None
+
+
+def _singleton(value: Any, protocol: int = 2) -> Any:
+    """By name if it is a global, since a copy would not be equal to it."""
+    is_compared_by_value = type(value).__hash__ is not object.__hash__
+    if not is_compared_by_value and (places := named_globals.places_of(value)):
+        return named_globals.find, (places, type(value).__name__)
+    return object.__reduce_ex__(value, max(protocol, 2))
+
+
+def _primitive(primitive: Any) -> Reduced:
+    what = f"primitive {primitive.name!r}"
+    if not (places := named_globals.places_of(primitive)):
+        raise pickle.PicklingError(
+            f"The {what} cannot be found in any module, so a receiver could not find its rules. "
+            "Assign it to a name at the top level of a module that every process can import."
+        )
+    return named_globals.find, (places, what, primitive.name)

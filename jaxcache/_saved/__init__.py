@@ -1,0 +1,1 @@
+"""`save` and `load`: one file that runs a function without its source."""
