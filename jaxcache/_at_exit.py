@@ -1,6 +1,7 @@
 """Work that must be done before the process ends."""
 
 import atexit
+import concurrent.futures.thread  # noqa: F401 (It must register before we do.)
 import contextlib
 import threading
 from collections.abc import Callable
@@ -13,8 +14,6 @@ def run_at_exit(work: Callable[[], None]) -> None:
     that network clients use have shut down. Those register in the same way, and the last to
     register runs first.
     """
-    import concurrent.futures.thread  # noqa: F401
-
     with contextlib.suppress(AttributeError, RuntimeError):  # The latter if already shutting down.
         threading._register_atexit(work)  # type: ignore[attr-defined]
     atexit.register(work)

@@ -73,7 +73,7 @@ def test_threads_compile_once(project):
 def test_a_long_wait_speaks_and_a_dead_owner_is_replaced_at_once(project):
     owner, waiter = start_owner(project), project.start()
     message = waiter.stderr.readline()
-    assert "compiling '_lambda'" in message.replace("_lambda_", "_lambda")
+    assert "compiling '<lambda>'" in message
     assert str(project.cache) in message
     owner.kill()
     run = finish(waiter)

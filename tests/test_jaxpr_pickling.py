@@ -21,8 +21,8 @@ def test_every_kind_of_jaxpr_behaves_as_the_original_and_hits_the_cache(project)
         SEND
         + """
     import copy, json
-    from jaxpr_cases import CASES, X, behaviour
     jaxcache.initialize_cache()
+    from jaxpr_cases import CASES, X, behaviour
     jaxprs = {name: jax.make_jaxpr(f)(X) for name, f in CASES.items()}
     send(jaxprs)
     copies = copy.deepcopy(jaxprs)
@@ -116,7 +116,7 @@ def test_one_shard_map_jaxpr_runs_across_two_processes(project):
     project.script(
         SEND
         + """
-    mesh = jax.sharding.AbstractMesh((2,), ("x",))
+    mesh = jax.sharding.AbstractMesh((2,), ("x",), (jax.sharding.AxisType.Auto,))
     f = jax.shard_map(lambda v: jax.lax.psum(v * v, "x"), mesh=mesh, in_specs=jax.P("x"), out_specs=jax.P())
     send(jax.make_jaxpr(f)(np.ones(2, "float32")))
     """,

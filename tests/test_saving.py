@@ -103,12 +103,12 @@ def test_cached_jit_sees_which_file_was_loaded(project):
         print(f(np.float32(1)))
         """
     )
-    for weights, outcome in [(1, "miss"), (None, "skipped"), (2, "miss")]:
+    for weights, skips in [(1, False), (None, True), (2, False)]:
         if weights:
             table, expected = np.full(300, weights, "float32"), 300 * weights + 1
             jaxcache.save(project.source / "f.jaxfn", lambda x: (x * table).sum(), np.float32(1))  # noqa: B023
         run = project.run()
-        assert (float(run.stdout), outcomes(run)) == (expected, [outcome])
+        assert (float(run.stdout), run.traces_skipped) == (expected, skips)
 
 
 def test_the_first_format_from_jax_0_10_2_still_runs():
@@ -296,8 +296,8 @@ LIBRARIES = """
     graph, weights = nnx.split(linear)
     arguments = {"linen": (state, x), "equinox": (mlp, x), "split": (weights, x), "nnx": (linear, x), "optax": (x,)}
     def report(name, result):
-        leaves = [leaf for leaf in jax.tree.leaves(result) if eqx.is_array(leaf)]
-        print(name, [type(part).__name__ for part in result], [np.round(leaf, 4).tolist() for leaf in leaves])
+        leaves = [leaf for leaf in jax.tree.leaves(result) if not callable(leaf)]
+        print(name, [type(part).__name__ for part in result], [np.round(np.float32(leaf), 4).tolist() for leaf in leaves])
 """
 
 

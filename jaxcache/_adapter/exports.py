@@ -1,12 +1,12 @@
 """The little that saved functions need beyond `jax.export`'s public side."""
 
-import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import jax
-from jax._src import config
+
+from jaxcache._own_work import own_work
 
 
 def without_jit(f: Any) -> tuple[Callable[..., Any], Sequence[int], Sequence[str]]:
@@ -38,13 +38,7 @@ def _explaining(exported: jax.export.Exported, no_gradient: str) -> jax.export.E
         raise NotImplementedError(no_gradient)
 
     def follow(_: object) -> jax.export.Exported:
-        return _explaining(exported.vjp(), no_gradient)
+        with own_work():
+            return _explaining(exported.vjp(), no_gradient)
 
     return dataclasses.replace(exported, _get_vjp=follow if exported.has_vjp() else refuse)
-
-
-def outside_any_mesh() -> contextlib.AbstractContextManager[Any]:
-    stack = contextlib.ExitStack()
-    for option in (config.device_context, config.abstract_mesh_context_manager):
-        stack.callback(option.set_local, option.swap_local(config.config_ext.unset))
-    return stack

@@ -3,6 +3,7 @@
 import copyreg
 import functools
 import pickle
+import types
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from jax._src import (
 )
 from jax._src.interpreters import partial_eval
 from jax._src.lib import xla_client
+from jax.extend.core import ClosedJaxpr
 
 from jaxcache._adapter import named_globals, programs
 
@@ -27,7 +29,7 @@ def install(first: object) -> None:
     """`first` is loaded before any part of a jaxpr."""
     reducers: dict[type, Any] = {
         core.Jaxpr: functools.partial(_jaxpr, first),
-        core.ClosedJaxpr: functools.partial(_jaxpr, first),
+        ClosedJaxpr: functools.partial(_jaxpr, first),
         core.JaxprEqnContext: _context,
         literals.TypedNdArray: lambda array: (
             literals.TypedNdArray,
@@ -37,8 +39,7 @@ def install(first: object) -> None:
         xla_client.Client: _hardware,
         # Without it, an error cannot point at the sender's source line. Nothing else changes.
         xla_client.Traceback: _nothing,
-        # Derivative rules hold on to the trace that they were met in, which has ended.
-        partial_eval.DynamicJaxprTrace: _nothing,
+        partial_eval.DynamicJaxprTrace: _ended_trace,
         custom_derivatives.custom_vjp: _custom_vjp,
     }
     singletons = (
@@ -65,6 +66,11 @@ def _blank(_: object, cls: type) -> Any:
 
 def _nothing(_: object) -> Reduced:
     return type(None), ()
+
+
+def _ended_trace(trace: Any) -> Reduced:
+    """Derivative rules hold on to the trace that they were met in, only to read this from it."""
+    return types.SimpleNamespace, (), {"requires_low": trace.requires_low}
 
 
 def _context(context: Any) -> Reduced:

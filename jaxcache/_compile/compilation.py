@@ -86,8 +86,9 @@ class Compilation:
         return None
 
     def shared_name(self, key: str) -> str:
-        # Identical binaries can differ in this part, where no installer has recorded their hash.
-        return digest_of(self._parts[key] | {"compiler binary": ""})
+        # Alike hosts can differ in these: the topology holds the process's index, and a binary
+        # goes by its time stamp where no installer has recorded its hash.
+        return digest_of(self._parts[key] | {"compiler binary": "", "topology": ""})
 
     def contains(self, key: str) -> bool:
         is_here = self._store.get(entry_name(key)).entry is not None

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxcache._adapter import compat, exports
 from jaxcache._faults import describe_error
+from jaxcache._own_work import own_work
 from jaxcache._saved import outline
 from jaxcache._saved.file import SavedFile
 
@@ -24,8 +25,8 @@ class Weights:
         if index not in self._arrays:
             weight = self._file.header["weights"][index]
             data = np.frombuffer(self._file.blob(weight["blob"]), jax.numpy.dtype(weight["dtype"]))
-            # The first use may be inside a trace or a mesh, and the array outlives both.
-            with jax.ensure_compile_time_eval(), exports.outside_any_mesh():
+            # The first use may be inside a trace, which the array outlives.
+            with jax.ensure_compile_time_eval():
                 self._arrays[index] = jax.device_put(data.reshape(weight["shape"]))
         return self._arrays[index]
 
@@ -62,7 +63,8 @@ class Program:
     @functools.cached_property
     def jitted(self) -> Any:
         """Takes a list of the weights, then the inputs."""
-        exported = self._exported()
+        with own_work():
+            exported = self._exported()
 
         def run(weights: list[Any], *arrays: Any) -> Any:
             return exported.call(*weights, *arrays)
