@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from jaxcache._cached_jit import cached_jit
     from jaxcache._initialize import initialize_cache
     from jaxcache._jaxpr_pickling import enable_jaxpr_pickling
+    from jaxcache._native.export import export_native
     from jaxcache._precompile.precompile import precompile
     from jaxcache._precompile.ray_executor import RayExecutor
     from jaxcache._precompile.reports import Precompiled, Signature
@@ -30,6 +31,7 @@ __all__ = [
     "Stats",
     "cached_jit",
     "enable_jaxpr_pickling",
+    "export_native",
     "initialize_cache",
     "load",
     "precompile",
@@ -47,6 +49,7 @@ _LAZY = {
     "Signature": "_precompile.reports",
     "save": "_saved.saving",
     "enable_jaxpr_pickling": "_jaxpr_pickling",
+    "export_native": "_native.export",
     "load": "_saved.loading",
     "SavedFunction": "_saved.loading",
     "StandIn": "_saved.stand_in",

@@ -1,4 +1,7 @@
-"""Every Python example in the docs runs. A first line `# name.py` names its file."""
+"""Every Python example in the docs runs. A first line `# name.py` names its file.
+
+The one in native.md needs a compiler, and runs in test_native.py.
+"""
 
 import re
 from pathlib import Path
@@ -22,7 +25,7 @@ def write_examples(project, page):
     return [project.write(name, code).name for name, code in examples(page).items()]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)])
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page) and page != "native.md"])
 def test_the_examples_run_in_order(project, page):
     for name in write_examples(project, page):
         if "_with_" not in name:

@@ -337,3 +337,15 @@ def test_flax_optax_and_equinox_pytrees_go_in_and_out(project):
     )
     expected = project.run("save.py").stdout
     assert project.run().stdout == expected
+
+
+@pytest.mark.ecosystem
+def test_the_way_round_equinoxs_errors_works(project):
+    project.script("""
+        import native_cases
+        solve, *arguments = native_cases.ode()["pendulum"]
+        jaxcache.save("f", solve, *arguments, vjp_order=0)
+        np.testing.assert_allclose(jaxcache.load("f")(*arguments), jax.jit(solve)(*arguments), atol=1e-5)
+    """)
+    assert "EQX_ON_ERROR=nan" in project.run(check=False).stderr.splitlines()[-1]
+    project.run(EQX_ON_ERROR="nan")

@@ -108,7 +108,7 @@ def _find_hardware(kind: str, platform: str, *device_id: int) -> Any:
 
 def _singleton(value: Any, protocol: int = 2) -> Any:
     """By name if it is a global, since a copy would not be equal to it."""
-    is_compared_by_value = type(value).__hash__ is not object.__hash__
+    is_compared_by_value = any("__eq__" in vars(base) for base in type(value).__mro__[:-1])
     if not is_compared_by_value and (places := named_globals.places_of(value)):
         return named_globals.find, (places, type(value).__name__)
     return object.__reduce_ex__(value, max(protocol, 2))

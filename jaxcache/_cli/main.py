@@ -151,3 +151,12 @@ def _add_file_commands(command: Callable[..., Callable[..., object]]) -> None:
     purpose = "describe a file written by jaxcache.save, without running it"
     add = command("inspect", "inspecting.inspect", purpose, "model.jaxfn")
     add("file", type=Path)
+
+    purpose = "turn a file written by jaxcache.save into a C library"
+    examples = ("model.jaxfn", "model.jaxfn --name policy --target x86-64-v3")
+    add = command("export-native", "exporting.export_native", purpose, *examples)
+    add("file", type=Path)
+    add("--name", default="model", help="of the C function and the files (default: model)")
+    add("--directory", type=Path, default=Path("out"), help="where they go (default: out)")
+    add("--target", default="native", help="native (the default), x86-64-v3 or x86-64-v2")
+    add("--signature", type=_spelled(_positive), metavar="N", help="which, if it has several")

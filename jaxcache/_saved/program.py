@@ -64,7 +64,7 @@ class Program:
     def jitted(self) -> Any:
         """Takes a list of the weights, then the inputs."""
         with own_work():
-            exported = self._exported()
+            exported = self.exported()
 
         def run(weights: list[Any], *arrays: Any) -> Any:
             return exported.call(*weights, *arrays)
@@ -73,7 +73,7 @@ class Program:
         self._join_the_cache(run.__name__)
         return jax.jit(run)
 
-    def _exported(self) -> jax.export.Exported:
+    def exported(self) -> jax.export.Exported:
         file, signature = self._file, self.signature
         try:
             exported = jax.export.deserialize(bytearray(file.blob(signature["program"])))

@@ -2,12 +2,11 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
-import jax.extend
 import numpy as np
 
 from jaxcache import __version__
@@ -15,12 +14,10 @@ from jaxcache._adapter import compat
 from jaxcache._events import Event
 from jaxcache._faults import describe_error, logger
 from jaxcache._precompile.reports import Signature
-from jaxcache._saved import file, tracing
+from jaxcache._saved import exporting, file, tracing
 from jaxcache._saved.program import Program, Weights
 
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
-# Smaller constants stay in the program, where the compiler can fold them.
-_MIN_WEIGHT_SIZE = 256
 
 
 def save(
@@ -48,7 +45,19 @@ def save(
         raise TypeError(f"save takes a path and then a function, not a {type(f).__name__}.")
     if type(vjp_order) is not int or vjp_order < 0:
         raise ValueError(f"vjp_order={vjp_order!r} is not valid. Use a whole number from 0.")
-    targets = _platforms(platforms)
+    traces = (tracing.trace(f, call.args, call.kwargs) for call in calls)
+    saved = assemble(os.fspath(path), f, traces, vjp_order, platforms=_platforms(platforms))
+    file.write(target, saved.header, saved.frames)
+
+
+def assemble(
+    label: str,
+    f: Callable[..., Any],
+    traces: Iterable[tracing.Traced],
+    vjp_order: int,
+    compiles: bool = True,
+    **export_options: Any,
+) -> file.SavedFile:
     header: dict[str, Any] = {
         "name": tracing.name_of(f),
         "parameters": tracing.positional_parameters(f),
@@ -59,11 +68,10 @@ def save(
         "signatures": [],
     }
     blobs = file.Blobs()
-    saved = file.SavedFile(os.fspath(path), header, blobs.frames)
-    for call in calls:
-        traced = tracing.trace(f, call.args, call.kwargs)
-        exported, weights = _export(header["name"], traced, targets)
-        program, order, problem = _serialize(exported, vjp_order)
+    saved = file.SavedFile(label, header, blobs.frames)
+    for traced in traces:
+        exported, weights = exporting.export(header["name"], traced, **export_options)
+        program, order, problem = exporting.serialize(exported, vjp_order)
         signature = {
             "inputs": traced.inputs,
             "outputs": traced.outputs,
@@ -74,9 +82,10 @@ def save(
             "gradient_problem": problem,
             "executable": None,
         }
-        signature["executable"] = _compile(saved, signature, traced.specs, blobs)
+        if compiles:
+            signature["executable"] = _compile(saved, signature, traced.specs, blobs)
         header["signatures"].append(signature)
-    file.write(target, header, blobs.frames)
+    return saved
 
 
 def _calls(
@@ -98,71 +107,6 @@ def _platforms(platforms: Sequence[str] | None) -> list[str] | None:
     if not names or not set(names).issubset(_PLATFORMS):
         raise ValueError(f"platforms={platforms!r} is not valid. Use any of {_PLATFORMS}.")
     return names
-
-
-def _export(
-    name: str, traced: tracing.Traced, platforms: list[str] | None
-) -> tuple[jax.export.Exported, list[Any]]:
-    """Large constants become arguments, or the program, its gradient and its executable would
-    each hold a copy."""
-    jaxpr, constants = traced.jaxpr.jaxpr, traced.jaxpr.consts
-    _refuse_what_cannot_travel(name, traced.jaxpr)
-    places = [index for index, constant in enumerate(constants) if _is_weight(constant)]
-    weights = [np.asarray(constants[i], jax.typeof(constants[i]).dtype) for i in places]
-
-    def flat(*arrays: Any) -> list[Any]:
-        given = dict(zip(places, jax.lax.stop_gradient(arrays[: len(places)]), strict=True))
-        values = [given.get(index, constant) for index, constant in enumerate(constants)]
-        return jax.core.eval_jaxpr(jaxpr, values, *arrays[len(places) :])
-
-    flat.__name__ = flat.__qualname__ = name
-    specs = [jax.ShapeDtypeStruct(weight.shape, weight.dtype) for weight in weights]
-    try:
-        export = jax.export.export(jax.jit(flat), platforms=platforms)
-        return export(*specs, *traced.specs), weights
-    except (ValueError, NotImplementedError) as error:
-        raise ValueError(
-            f"{name!r} cannot be saved, since jax.export refuses it. Write that part with other "
-            f"operations, or cache the function with cached_jit instead. JAX says: {error}"
-        ) from error
-
-
-def _is_weight(constant: Any) -> bool:
-    aval = jax.typeof(constant)
-    is_ordinary = isinstance(aval.dtype, np.dtype) and not aval.weak_type
-    return is_ordinary and aval.size >= _MIN_WEIGHT_SIZE and aval.sharding.mesh.empty
-
-
-def _refuse_what_cannot_travel(name: str, closed: Any) -> None:
-    if any(isinstance(constant, jax.core.Tracer) for constant in closed.consts):
-        raise ValueError(f"{name!r} closes over a tracer. Save it outside of jit, grad and vmap.")
-    for primitive in _primitives(closed.jaxpr):
-        if "callback" in primitive or primitive == "debug_print":
-            raise ValueError(
-                f"{name!r} cannot be saved, since it calls back into Python ({primitive}). Return "
-                "the values and handle them outside the function. For Equinox's runtime errors, "
-                "set EQX_ON_ERROR=nan while saving; for a Diffrax solve, pass throw=False."
-            )
-
-
-def _primitives(jaxpr: Any) -> Iterator[str]:
-    pending, seen = [jaxpr], set()
-    while pending:
-        current = pending.pop()
-        if id(current) not in seen:
-            seen.add(id(current))
-            yield from (equation.primitive.name for equation in current.eqns)
-            pending += jax.extend.core.subjaxprs(current)
-
-
-def _serialize(exported: jax.export.Exported, vjp_order: int) -> tuple[bytes, int, str]:
-    problem = ""
-    for order in range(vjp_order, 0, -1):
-        try:
-            return bytes(exported.serialize(order)), order, problem
-        except Exception as error:  # As with a while loop. The function itself is still of use.
-            problem = f"That failed when it was saved: {describe_error(error)}"
-    return bytes(exported.serialize()), 0, problem
 
 
 def _add_weight(weights: list[Any], blobs: file.Blobs, array: np.ndarray[Any, Any]) -> int:

@@ -19,6 +19,7 @@ from jaxcache._saved.outline import Key, Part
 class Traced:
     inputs: Part
     outputs: Part
+    examples: list[Any]
     specs: list[jax.ShapeDtypeStruct]
     """The input arrays, placed as the examples were."""
     jaxpr: jax.extend.core.ClosedJaxpr
@@ -57,7 +58,7 @@ def trace(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) 
     flat.__name__ = flat.__qualname__ = name_of(f)
     specs = list(map(_spec, inputs.arrays))
     jaxpr = jax.make_jaxpr(flat)(*specs)
-    return Traced(input_part, results[0], specs, jaxpr)
+    return Traced(input_part, results[0], inputs.arrays, specs, jaxpr)
 
 
 def _spec(example: Any) -> jax.ShapeDtypeStruct:
