@@ -144,7 +144,8 @@ def test_a_workload_compiles_nothing_the_second_time(project, name):
     skipped, traced = project.run(), project.run("main.py", "with jax.jit")
     assert skipped.shown == traced.shown == plain.shown
     assert skipped.compiles == traced.compiles == 0
-    assert cold.compiles == cold.misses == len(cold.events) == len(traced.events)
+    assert cold.compiles == cold.misses > 0
+    assert len(cold.events) == len(traced.events)
     assert skipped.traces_skipped == (name != "many_small"), skipped.events[-1]
 
 

@@ -122,6 +122,21 @@ def test_c_and_cpp_callers_match_jax(tmp_path, group):
     assert set(re.findall(r"NEEDED +(\S+)", dynamic)) <= {"libc.so.6", "libm.so.6"}
 
 
+@pytest.mark.ecosystem
+def test_an_equinox_error_is_an_error_code(tmp_path):
+    import equinox
+
+    def f(x):
+        return jnp.sqrt(equinox.error_if(x, x < 1, "too small"))
+
+    with pytest.raises(RuntimeError, match="on its test inputs the function raises"):
+        jaxcache.export_native(f, -X, directory=tmp_path)
+    jaxcache.export_native(f, X, directory=tmp_path)
+    build_caller(tmp_path, SHARED)
+    assert_agrees(call(tmp_path, X), np.sqrt(X))
+    assert call(tmp_path, -X).returncode == 4
+
+
 TOGETHER = """
 #include <assert.h>
 #include <pthread.h>
@@ -176,7 +191,7 @@ def test_a_baseline_runs_on_an_older_cpu_and_a_lacking_cpu_gets_an_error_code(tm
     def f(a):
         return jnp.tanh(a @ a)
 
-    a = native_cases.normal(40, 40) / 9
+    a = native_cases.normal(64, 64) / 9
     for target, enough, too_old in [
         ("x86-64-v2", "Nehalem", "core2duo"),
         ("x86-64-v3", "Haswell", "SandyBridge"),

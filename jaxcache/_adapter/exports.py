@@ -8,8 +8,6 @@ import jax
 
 from jaxcache._own_work import own_work
 
-DEFERRED_CALLBACK = "jaxcache_deferred_callback"
-
 
 def without_jit(f: Any) -> tuple[Callable[..., Any], Sequence[int], Sequence[str]]:
     """The function to trace, and the positions and names of its static arguments.
@@ -44,19 +42,3 @@ def _explaining(exported: jax.export.Exported, no_gradient: str) -> jax.export.E
             return _explaining(exported.vjp(), no_gradient)
 
     return dataclasses.replace(exported, _get_vjp=follow if exported.has_vjp() else refuse)
-
-
-def deferring_callbacks() -> dict[str, Any]:
-    """Options for `jax.export.export` that leave it to XLA to refuse a `pure_callback`.
-
-    XLA removes one that cannot be reached, such as Diffrax's checks of its constant arguments.
-    """
-    from jax._src.callback import pure_callback_p
-
-    def rule(context: Any, *operands: Any, **_: Any) -> Any:
-        return jax.ffi.ffi_lowering(DEFERRED_CALLBACK)(context, *operands)
-
-    return {
-        "_override_lowering_rules": ((pure_callback_p, rule),),
-        "disabled_checks": [jax.export.DisabledSafetyCheck.custom_call(DEFERRED_CALLBACK)],
-    }

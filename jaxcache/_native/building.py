@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from jaxcache._adapter import native
 from jaxcache._native import targets
 from jaxcache._native.driver import Driver
 from jaxcache._native.interface import RUNTIME
@@ -18,6 +19,7 @@ _FLAGS = (
     *("-std=gnu11", "-march=x86-64", "-fPIC", "-fno-strict-aliasing", "-fno-math-errno"),
     *("-ffp-contract=fast", "-ffunction-sections", "-fdata-sections", "-fno-lto"),
     *(f"-DJC_BLOCK_{axis}={size}" for axis, size in BLOCKS.items()),
+    f"-DJC_COMPARATOR_RETURNS={int(native.COMPARATOR_RETURNS_ITS_RESULT)}",
     f"-I{RUNTIME}",
 )
 

@@ -15,11 +15,12 @@ from jaxcache._native.interface import Interface, Parameter
 
 Array = np.ndarray[Any, Any]
 Reference = Callable[[Sequence[Array], Sequence[Array]], list[Array]]
-"""Takes the weights and the inputs."""
+"""Takes the weights and the inputs. Gives no arrays where the function raises an error."""
 T = TypeVar("T")
 
 _PATIENCE = 60.0
 _GUARD = 64
+_FAILED = 4
 
 
 def check(
@@ -44,21 +45,23 @@ def check(
         actual = _within(limit, _call, function, workspace_size, inputs, interface.outputs)
         if actual is None:
             raise _refusal(f"it did not finish within {limit:.0f} s")
+        if bool(actual) != bool(expected):
+            raise _refusal(f"{'jax.jit' if actual else 'it'} alone reported an error")
         nearby: list[list[Array]] = []
-        for index, output in enumerate(interface.outputs):
+        for index, output in enumerate(interface.outputs if expected else ()):
             # Sums in another order round differently, and a function may magnify that.
             while problem := _difference(
                 actual[index], expected[index], [n[index] for n in nearby]
             ):
                 nudged = _within(limit, reference, _nudged(weights, rng), _nudged(inputs, rng))
-                if nudged is None or len(nearby) == 4:
+                if not nudged or len(nearby) == 4:
                     raise _refusal(f"{output.name} ({output.path}) {problem}")
                 nearby.append(nudged)
-        is_checked = True
+        is_checked = is_checked or bool(expected)
     if not is_checked:
         raise RuntimeError(
-            f"The function did not finish within {_PATIENCE:.0f} s on made-up inputs, so the "
-            "library could not be checked. Give export_native real arrays as examples."
+            "The library could not be checked, since on its test inputs the function raises an "
+            "error or does not finish. Give export_native real arrays on which it succeeds."
         )
 
 
@@ -137,7 +140,10 @@ def _call(
     workspace = np.full(workspace_size + _GUARD, 0xFF, np.uint8)
     results = [np.empty(output.shape, output.dtype) for output in outputs]
     arrays = [workspace, *(np.asarray(array, order="C") for array in inputs), *results]
-    if status := function(*(ctypes.c_void_p(array.ctypes.data) for array in arrays)):
+    status = function(*(ctypes.c_void_p(array.ctypes.data) for array in arrays))
+    if status == _FAILED:
+        return []
+    if status:
         raise _refusal(f"it returned the error {status}")
     if (workspace[workspace_size:] != 0xFF).any():
         raise _refusal("it wrote past its workspace")

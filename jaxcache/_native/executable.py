@@ -5,14 +5,12 @@ import importlib.util
 from pathlib import Path
 from typing import Any
 
-import jax
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from jaxcache._adapter import executables, exports
+from jaxcache._adapter import executables
 from jaxcache._native import schema
-from jaxcache._native.refusal import unfamiliar, unsupported
-from jaxcache._saved.exporting import CALLBACK_ADVICE
+from jaxcache._native.refusal import unfamiliar
 
 # Otherwise matrix products and reductions go to a library inside jaxlib, and have no code.
 _OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
@@ -88,13 +86,7 @@ class Executable:
 
 
 def compile_for_cpu(lowered: Any) -> Executable:
-    try:
-        compiled = lowered.compile(_OPTIONS)
-    except jax.errors.JaxRuntimeError as error:
-        if exports.DEFERRED_CALLBACK in str(error):
-            raise unsupported("a call back into Python (pure_callback)", CALLBACK_ADVICE) from None
-        raise
-    return parse(executables.serialize(compiled.runtime_executable()))
+    return parse(executables.serialize(lowered.compile(_OPTIONS).runtime_executable()))
 
 
 def parse(data: bytes) -> Executable:

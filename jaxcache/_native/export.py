@@ -19,7 +19,7 @@ import jax
 import numpy as np
 
 from jaxcache import _atomic
-from jaxcache._adapter import exports
+from jaxcache._adapter import native
 from jaxcache._native import interface, targets
 from jaxcache._native.refusal import unsupported
 from jaxcache._saved import exporting, outline, saving, tracing
@@ -66,7 +66,7 @@ def export_native(
         raise TypeError(f"export_native takes a function first, not a {type(f).__name__}.")
     traced = tracing.trace(f, example_args, {})
     try:
-        options = exports.deferring_callbacks() | {"platforms": ["cpu"]}
+        options = native.export_options()
         saved = saving.assemble(name, f, [traced], vjp_order=0, compiles=False, **options)
     except exporting.Refused as refusal:
         raise NotImplementedError(f"export_native cannot export {refusal.what}") from refusal

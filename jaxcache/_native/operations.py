@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from jaxcache._adapter import native
 from jaxcache._native.memory import Memory, round_up
 from jaxcache._native.refusal import unfamiliar, unsupported
 from jaxcache._native.shapes import Shape
@@ -141,7 +142,9 @@ class Operations:
         return f"jc_convolve_{c_type}(&(jc_convolution){shape}, {pointers});"
 
     def custom_call(self, thunk: Any) -> str:
-        target = thunk.target_name
+        target, config = thunk.target_name, str(thunk.backend_config)
+        if native.FAILURE_MARK in config:
+            return "return 1;"
         if not (known := _LAPACK.fullmatch(target)):
             common = [f" ({name})" for word, name in _COMMON_NAMES.items() if word in target]
             raise unsupported(f"the custom call {target!r}{''.join(common)}")
@@ -157,8 +160,6 @@ class Operations:
                 raise unfamiliar(f"an operand of {target} is not column-major")
         c_type = self._typed("linalg.c", target, [matrix])
         batch, (m, n) = math.prod(matrix.sizes[:-2]), matrix.sizes[-2:]
-        config = thunk.backend_config
-        config = config.decode() if isinstance(config, bytes) else config
         flags = {name: chr(int(code)) for name, code in re.findall(r"(\w+) = (\d+)", config)}
         outputs = ", ".join(self._pointers(*results))
         if routine == "potrf":

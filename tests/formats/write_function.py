@@ -32,6 +32,7 @@ def model(layer, x, mode):
 
 
 if __name__ == "__main__":
+    jax.config.update("jax_traceback_in_locations_limit", 0)  # No paths in the file.
     layer = Layer(np.float32(4), "tanh")
     any_batch = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 4"), "float32")
     signatures = [(layer, np.ones((2, 4), "float32"), "sum"), (layer, any_batch, "max")]

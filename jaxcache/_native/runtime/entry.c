@@ -58,7 +58,7 @@ int jc_call_in(const jc_model *model, void *workspace, char **inputs, void *cons
   _mm_setcsr(FLOAT_MODE | (mode & FLOAT_FLAGS));
   const int has_failed = model->run(base, inputs);
   _mm_setcsr(mode);
-  if (has_failed) return JC_ERROR_KERNEL;
+  if (has_failed) return JC_ERROR_FAILED;
   /* Only now, so that an output may be an input too, and a failure leaves it as it was. */
   for (size_t i = 0; i < model->output_count; i++)
     if (model->outputs[i].size)

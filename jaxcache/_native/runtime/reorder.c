@@ -40,13 +40,17 @@ static char *element(const lines *l, size_t operand, size_t index) {
 }
 
 static bool is_before(const lines *l, size_t first, size_t second) {
-  bool result = false;
   for (size_t i = 0; i < l->count; i++) {
     l->pairs[2 * i] = element(l, i, first);
     l->pairs[2 * i + 1] = element(l, i, second);
   }
+#if JC_COMPARATOR_RETURNS
+  return l->less(l->pairs);
+#else
+  bool result = false;
   l->less(&result, NULL, l->pairs, NULL, NULL, NULL);
   return result;
+#endif
 }
 
 /* A stable merge sort of positions. Returns whichever of the two arrays ends up with the order. */

@@ -14,20 +14,24 @@ typedef struct { uint64_t x, y, z; } jc_dim3;
 typedef struct { void *data; size_t size; } jc_buffer;
 typedef struct { const jc_dim3 *groups, *group; size_t count; const jc_buffer *buffers; } jc_frame;
 typedef void *jc_kernel(const jc_frame *); /* Returns an error, or null. */
+#if JC_COMPARATOR_RETURNS
+typedef bool jc_comparator(const void **operands);
+#else
 typedef void jc_comparator(bool *is_less, const void *options, const void **operands,
                            const void *buffers, const void *status, const void *counters);
+#endif
 
 /* entry.c */
 typedef struct { uint32_t leaf, subleaf, reg, bit; } jc_cpu_bit;
 typedef struct { size_t offset, size; } jc_span;
 typedef struct {
-  int (*run)(char *workspace, char *const *inputs); /* Nonzero if a kernel failed. */
+  int (*run)(char *workspace, char *const *inputs); /* Nonzero on failure. */
   size_t workspace_size, input_count, output_count, cpu_bit_count;
   const jc_span *inputs, *outputs; /* Their places in the workspace. */
   const jc_cpu_bit *cpu_bits;
   uint32_t os_registers; /* The bits of XCR0 that must be set. */
 } jc_model;
-enum { JC_OK, JC_ERROR_CPU, JC_ERROR_NULL, JC_ERROR_MEMORY, JC_ERROR_KERNEL };
+enum { JC_OK, JC_ERROR_CPU, JC_ERROR_NULL, JC_ERROR_MEMORY, JC_ERROR_FAILED };
 int jc_call(const jc_model *model, char **inputs, void *const *outputs);
 int jc_call_in(const jc_model *model, void *workspace, char **inputs, void *const *outputs);
 int jc_launch(jc_kernel *kernel, const jc_dim3 *groups, size_t count, const jc_buffer *buffers);
