@@ -111,6 +111,25 @@ def test_errors_name_the_version_the_device_or_the_primitive(project):
     assert "primitive 'mine', which cannot be found here: No module" in error(**FOUR_DEVICES)
 
 
+@pytest.mark.ecosystem
+def test_a_diffrax_solve_keeps_its_gradient(project):
+    project.script(
+        SEND
+        + """
+    import diffrax as d
+    solve = lambda y: d.diffeqsolve(d.ODETerm(lambda t, y, _: -y), d.Euler(), 0, 1, 0.25, y, max_steps=4).ys
+    send(jax.make_jaxpr(solve)(jnp.ones(4)))
+    """
+    )
+    project.run()
+    project.script(f"""
+        {RECEIVE}
+        f = lambda x: jax.core.eval_jaxpr(received.jaxpr, received.consts, x)[0].sum()
+        np.testing.assert_allclose(jax.jit(jax.grad(f))(jnp.ones(4)), 0.75**4)
+    """)
+    project.run()
+
+
 @pytest.mark.slow
 def test_one_shard_map_jaxpr_runs_across_two_processes(project):
     project.script(

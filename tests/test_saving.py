@@ -1,7 +1,10 @@
 """Functions saved by one process, and loaded by another that lacks their source."""
 
+import dataclasses
+import functools
 import random
 import shutil
+from fractions import Fraction
 from pathlib import Path
 
 import jax
@@ -193,6 +196,72 @@ def test_signatures_static_arguments_and_weights_kept_once(again, tmp_path):
         assert "power=" in str(error.value) and "-> f32[" in str(error.value)
 
 
+def test_wrappers_methods_and_partials_of_jitted_functions(again):
+    power = jax.jit(lambda x, n, k=1: (x * k).sum() ** len(range(n)), static_argnames="n")
+
+    class Model:
+        @functools.partial(jaxcache.cached_jit, static_argnums=(0, 2))
+        def apply(self, x, n):
+            return power(x, n)
+
+    for f, *args in [
+        (jax.vmap(jnp.linalg.norm), X),
+        (jax.grad(power), X, 2),
+        (functools.wraps(power)(lambda x, n: power(x, n) * 100), X, 2),
+        (functools.partial(power, X, k=2), 3),
+        (Model().apply, X, 2),
+    ]:
+        close(again(f, *args)(*args), f(*args))
+    renewed = again(again(power, X, 3), X, 3)
+    close(renewed(n=3, x=X), power(X, 3))
+    with pytest.raises(TypeError, match=r"arrays\[1\] is flag.*static_argnames"):
+        again(lambda x, flag: x if flag else -x, X, True)
+    ref = jax.new_ref(X)
+    with pytest.raises(ValueError, match=r"closes over a jax\.Ref"):
+        again(lambda: ref[...])
+
+
+def test_fixed_values_are_told_apart(again):
+    class Hidden:
+        def __init__(self, value):
+            self._value = value
+
+    class Slotted:
+        __slots__ = ("value",)
+        __init__ = lambda self, value: setattr(self, "value", value)  # noqa: E731
+
+    class Text(str):
+        pass
+
+    for make in (
+        slice,
+        range,
+        Fraction,
+        Hidden,
+        Slotted,
+        Text,
+        lambda n: Hidden(jax.random.key(n)),
+    ):
+        loaded = again(lambda x, fixed: x, X, make(1))
+        close([loaded(X, make(1)), loaded(X, ...)], [X, X])
+        for others in [(make(2),), (None,), ()]:
+            with pytest.raises(TypeError, match="fixed is"):
+                loaded(X, *others)
+
+    def apply(x, then=None):
+        return then(x) if then else x
+
+    loaded = again(apply, X, jnp.cos, signatures=[(X, None), (X,)])
+    close([loaded(X, jnp.cos), loaded(X, None), loaded(X)], [jnp.cos(X), X, X])
+    with pytest.raises(ValueError, match="could not tell two of the signatures apart"):
+        again(apply, X, lambda x: x + 1, signatures=[(X, lambda x: x + 2)])
+    renamed = jax.tree_util.register_dataclass(
+        dataclasses.make_dataclass("Renamed", ["scale", "activation"]), ["scale"], ["activation"]
+    )
+    with pytest.raises(TypeError, match="activation = 'sin'"):
+        jaxcache.load(FIXTURE)(renamed(np.float32(4), "sin"), X, "sum")
+
+
 def test_a_static_object_that_changes_between_calls_is_noticed(again):
     class Settings:
         def __init__(self):
@@ -331,6 +400,12 @@ def test_flax_optax_and_equinox_pytrees_go_in_and_out(project):
     assert step(step(state, x)[0], x)[0].step == 2
     assert jaxcache.load("equinox")(mlp, x)[0](x[0]).shape == (2,)
     import pytest
+    dropout, drop = nnx.Dropout(0.5, rngs=nnx.Rngs(0)), nnx.jit(lambda m, x: m(x))
+    with pytest.raises(ValueError, match="updates its argument 'm' in place"):
+        jaxcache.save("drop", drop, dropout, x)
+    jaxcache.save("drop", lambda m, x: (drop(m, x), m), dropout, x)
+    _, advanced = jaxcache.load("drop")(dropout, x)
+    assert advanced.rngs.count[...] == 1
     with pytest.raises(TypeError, match="inference is False"):
         jaxcache.load("equinox")(eqx.nn.inference_mode(mlp, False), x)
     """

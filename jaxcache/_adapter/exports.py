@@ -1,6 +1,9 @@
 """The little that saved functions need beyond `jax.export`'s public side."""
 
 import dataclasses
+import functools
+import inspect
+import types
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -15,10 +18,18 @@ def without_jit(f: Any) -> tuple[Callable[..., Any], Sequence[int], Sequence[str
     Arrays that a jitted function closes over stay hidden inside it, so its `jit` is taken off,
     unless that says where to place something.
     """
-    jitted = getattr(f, "_jitted", f)
-    info = getattr(jitted, "_jit_info", None)
-    if info is None or hasattr(f, "__self__"):
-        return f, (), ()
+    if isinstance(f, types.MethodType):
+        f = functools.partial(f.__func__, f.__self__)
+    if type(f) is functools.partial:
+        inner, numbers, names = without_jit(f.func)
+        shifted = [n - len(f.args) if n >= 0 else n for n in numbers if not 0 <= n < len(f.args)]
+        return functools.partial(inner, *f.args, **f.keywords), shifted, names
+    # By type: a wrapper such as `jax.grad` copies the attributes of what it wraps.
+    jitted = f._jitted if type(f).__name__ == "CachedFunction" else f
+    if type(jitted).__name__ != "PjitFunction":
+        info = getattr(f, "_jit_info", None) if inspect.isfunction(f) else None
+        return f, (), info.static_argnames if info else ()
+    info = jitted._jit_info
     shardings = (*info.in_shardings_leaves, *info.out_shardings_leaves)
     is_placed = any(type(sharding).__name__ != "UnspecifiedValue" for sharding in shardings)
     return jitted if is_placed else jitted._fun, info.static_argnums, info.static_argnames

@@ -3,11 +3,13 @@
 import copyreg
 import functools
 import pickle
+import sys
 import types
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from jax._src import (
+    config,
     core,
     custom_derivatives,
     effects,
@@ -40,11 +42,12 @@ def install(first: object) -> None:
         # Without it, an error cannot point at the sender's source line. Nothing else changes.
         xla_client.Traceback: _nothing,
         partial_eval.DynamicJaxprTrace: _ended_trace,
+        partial_eval.DynamicJaxprTracer: _tracer,
         custom_derivatives.custom_vjp: _custom_vjp,
     }
     singletons = (
         *(core.AbstractToken, layout.AutoLayoutSingleton, linear_util.EmptyStoreValue),
-        named_sharding.UnspecifiedValue,
+        *(named_sharding.UnspecifiedValue, config.State),
     )
     for cls, reducer in (reducers | dict.fromkeys(singletons, _singleton)).items():
         copyreg.pickle(cls, reducer)
@@ -57,6 +60,9 @@ def install(first: object) -> None:
 
 
 def _jaxpr(first: object, jaxpr: Any) -> Reduced:
+    # Equinox's rules hold this sentinel, and it may have been imported after `install`.
+    if sentinel := getattr(sys.modules.get("equinox._module._flatten"), "_Missing", None):
+        copyreg.pickle(sentinel, _singleton)
     return _blank, (first, type(jaxpr)), object.__reduce_ex__(jaxpr, 2)[2]
 
 
@@ -71,6 +77,20 @@ def _nothing(_: object) -> Reduced:
 def _ended_trace(trace: Any) -> Reduced:
     """Derivative rules hold on to the trace that they were met in, only to read this from it."""
     return types.SimpleNamespace, (), {"requires_low": trace.requires_low}
+
+
+class _EndedTracer:
+    """A derivative rule may close over one, and never use it."""
+
+    def __jax_array__(self) -> NoReturn:
+        raise TypeError(
+            "A derivative rule in this jaxpr uses a traced value that it closed over, which cannot "
+            "be pickled. Make that value an argument of the rule."
+        )
+
+
+def _tracer(tracer: Any) -> Any:
+    return tracer.__reduce__() if tracer._trace.is_valid() else (_EndedTracer, ())
 
 
 def _context(context: Any) -> Reduced:

@@ -29,6 +29,8 @@ def export(name: str, traced: Traced, **options: Any) -> tuple[jax.export.Export
     jaxpr, constants = traced.jaxpr.jaxpr, traced.jaxpr.consts
     if any(isinstance(constant, jax.core.Tracer) for constant in constants):
         raise Refused(f"{name!r}, which closes over a tracer. Do it outside of jit, grad and vmap.")
+    if any(isinstance(constant, jax.Ref) for constant in constants):
+        raise Refused(f"{name!r}, which closes over a jax.Ref. Pass its value in, and return it.")
     places = [index for index, constant in enumerate(constants) if _is_weight(constant)]
     weights = [np.asarray(constants[i], jax.typeof(constants[i]).dtype) for i in places]
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcache._saved import file, outline
+from jaxcache._saved import file, outline, statics
 from jaxcache._saved.capturing import ARRAYS, SCALARS
 from jaxcache._saved.matching import Match, Mismatch
 from jaxcache._saved.nodes import by_parameter
@@ -49,9 +49,9 @@ class _Plan:
         for position, value in self._statics:
             leaf = leaves[position]
             # Any other object may have changed since, so only a fresh match can tell.
-            is_frozen = type(value) in (*SCALARS, str, bytes)
+            is_frozen = type(value) in (*SCALARS, str, bytes, type(...))
             if not (is_frozen and type(leaf) is type(value) and repr(leaf) == repr(value)) and not (
-                leaf is value and callable(value) and hasattr(value, "__name__")
+                leaf is value and statics.describe(value).startswith("<function")
             ):
                 return False
         try:
@@ -111,7 +111,7 @@ class SavedFunction:
             if len(problems) == 1:
                 self._programs[0].check_precision()
             raise self._wrong_arguments(problems)
-        return min(matches, key=lambda pair: (pair[1].weak_differences, pair[0].is_symbolic))
+        return min(matches, key=lambda m: (m[1].left_out, m[1].weak_differences, m[0].is_symbolic))
 
     def _wrong_arguments(self, problems: dict[Program, str]) -> TypeError:
         lines = (

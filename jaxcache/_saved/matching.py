@@ -21,6 +21,7 @@ class Match:
         """For each array of the program, which leaf of the call it is."""
         self.originals: dict[int, Any] = {}
         """By id: the caller's static values, and the keys and treedef of its nodes."""
+        self.left_out = 0
         self.weak_differences = 0
         self._leaves_passed = 0
         self._sizes: dict[str, object] = {}
@@ -32,8 +33,8 @@ class Match:
         elif part["kind"] == "static":
             self._static(part, value, path)
         elif node := node_of(value):
+            self._fields(part, node, path)
             if node.class_name.rpartition(".")[2] == outline.short_name(part):
-                self._fields(part, node, path)
                 self.originals[part["id"]] = (list(node.children), node.treedef)
             self._children(part, node, path)
         else:
@@ -45,14 +46,16 @@ class Match:
             if key not in expected:
                 raise Mismatch(f"{outline.step(path, part, key)} is not expected")
             self._part(expected.pop(key), child, outline.step(path, part, key))
+        stands_for_a_class = type(node.value) is dict and part["class"] != "builtins.dict"
         for key, absent in expected.items():
-            if absent["kind"] != "static" or absent["is_plain"]:
+            if not stands_for_a_class or absent["kind"] != "static" or absent["is_plain"]:
                 raise Mismatch(f"{outline.step(path, part, key)} is missing")
+            self.left_out += 1
 
     def _fields(self, part: Part, node: Node, path: str) -> None:
         for name, saved in part["fields"].items():
             given = node.fields.get(name, saved)
-            if given != saved and not (given == "None" and "<function" in saved):
+            if given not in (saved, repr(...)):
                 raise Mismatch(f"{path} has {name} = {given}, not {saved}")
 
     def _static(self, part: Part, value: Any, path: str) -> None:
@@ -60,10 +63,10 @@ class Match:
         if statics.describe(value) == part["text"]:
             self.originals[part["id"]] = value
             return
-        # An object may be left out, since its class may be gone.
-        is_stand_in = isinstance(value, StandIn) and value._class == part["text"]
-        if part["is_plain"] or not (value is None or is_stand_in):
-            raise Mismatch(f"{path} is {_shown(value)}, but was fixed as {part['text']}")
+        if value is ... or (isinstance(value, StandIn) and value._class == part["text"]):
+            self.left_out += 1
+            return
+        raise Mismatch(f"{path} is {_shown(value)}, but was fixed as {part['text']}")
 
     def _array(self, part: Part, value: Any, path: str) -> None:
         if not isinstance(value, (*ARRAYS, *SCALARS)) or not (aval := _aval(value)):
@@ -80,9 +83,8 @@ class Match:
             if isinstance(expected, str) and self._sizes.setdefault(expected, size) != size:
                 earlier = self._sizes[expected]
                 raise Mismatch(f"{_wrong(path, value, part)} with {expected} = {earlier}")
-        self.weak_differences += (aval.weak_type != part["is_weak"]) + (
-            str(aval.dtype) != part["dtype"]
-        )
+        self.weak_differences += aval.weak_type != part["is_weak"]
+        self.weak_differences += str(aval.dtype) != part["dtype"]
         self.positions[part["index"]] = self._leaves_passed
         self._leaves_passed += 1
 

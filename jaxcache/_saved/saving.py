@@ -14,7 +14,7 @@ from jaxcache._adapter import compat
 from jaxcache._events import Event
 from jaxcache._faults import describe_error, logger
 from jaxcache._precompile.reports import Signature
-from jaxcache._saved import exporting, file, tracing
+from jaxcache._saved import exporting, file, outline, tracing
 from jaxcache._saved.program import Program, Weights
 
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
@@ -82,6 +82,13 @@ def assemble(
             "gradient_problem": problem,
             "executable": None,
         }
+        for other in header["signatures"]:
+            if other["inputs"] == traced.inputs and other["program"] != signature["program"]:
+                raise ValueError(
+                    "A call could not tell two of the signatures apart, since they differ only in "
+                    "placement or in functions of the same name: "
+                    f"{outline.signature_text(header['name'], other)}"
+                )
         if compiles:
             signature["executable"] = _compile(saved, signature, traced.specs, blobs)
         header["signatures"].append(signature)

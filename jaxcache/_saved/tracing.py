@@ -10,7 +10,9 @@ import jax
 import jax.extend.core
 
 from jaxcache._adapter import exports
+from jaxcache._saved import outline
 from jaxcache._saved.capturing import Capture, is_equinox_module
+from jaxcache._saved.loading import SavedFunction
 from jaxcache._saved.nodes import by_parameter
 from jaxcache._saved.outline import Key, Part
 
@@ -32,6 +34,8 @@ def name_of(f: Any) -> str:
 
 
 def positional_parameters(f: Callable[..., Any]) -> list[str]:
+    if isinstance(f, SavedFunction):
+        return f._file.header["parameters"]
     try:
         parameters = inspect.signature(f).parameters.values()
     except (TypeError, ValueError):
@@ -44,6 +48,8 @@ def trace(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) 
     positional: list[Key] = list(call.children)[: len(args)]
     body, static_numbers, static_names = exports.without_jit(f)
     static = {positional[n] for n in static_numbers if -len(args) <= n < len(args)}
+    if isinstance(f, SavedFunction):
+        static = _fixed_parameters(f)
     is_filtered = is_equinox_module(f) and "Jit" in type(f).__name__
     inputs, results = Capture(), []
     input_part, rebuild = inputs.arguments(call, {*static, *static_names}, not is_filtered)
@@ -53,12 +59,51 @@ def trace(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) 
         result = body(*(values[key] for key in positional), **{key: values[key] for key in kwargs})
         outputs = Capture(inputs)
         results.append(outputs.tree(result, not is_filtered)[0])
+        _refuse_lost_updates(input_part, values, [*arrays, *outputs.arrays])
         return outputs.arrays
 
     flat.__name__ = flat.__qualname__ = name_of(f)
     specs = list(map(_spec, inputs.arrays))
-    jaxpr = jax.make_jaxpr(flat)(*specs)
+    try:
+        jaxpr = jax.make_jaxpr(flat)(*specs)
+    except (jax.errors.ConcretizationTypeError, jax.errors.TracerIntegerConversionError) as error:
+        names = (f"arrays[{part['index']}] is {path}" for path, part in outline.arrays(input_part))
+        if culprits := ", ".join(name for name in names if name.split()[0] in str(error)):
+            error.add_note(
+                f"Here {culprits}. To fix its value, pass jax.jit(f, static_argnames=...)."
+            )
+        raise
     return Traced(input_part, results[0], inputs.arrays, specs, jaxpr)
+
+
+def _fixed_parameters(f: SavedFunction) -> set[Key]:
+    return {
+        key
+        for signature in f._file.header["signatures"]
+        for key, part in zip(
+            signature["inputs"]["keys"], signature["inputs"]["children"], strict=True
+        )
+        if part["kind"] == "static"
+    }
+
+
+def _refuse_lost_updates(inputs: Part, values: dict[Key, Any], kept: list[Any]) -> None:
+    """Flax NNX hands changes of an argument back to its caller, which a saved program cannot."""
+    known = set(map(id, kept))
+    for key, part in zip(inputs["keys"], inputs["children"], strict=True):
+        if _holds_nnx(part) and any(
+            isinstance(leaf, jax.Array) and id(leaf) not in known
+            for leaf in jax.tree.leaves(values[key])
+        ):
+            raise ValueError(
+                f"The function updates its argument {key!r} in place, and that would be lost. "
+                "Wrap it in a function that returns the argument too."
+            )
+
+
+def _holds_nnx(part: Part) -> bool:
+    is_node = part["kind"] == "node"
+    return is_node and ("flax.nnx" in part["class"] or any(map(_holds_nnx, part["children"])))
 
 
 def _spec(example: Any) -> jax.ShapeDtypeStruct:
