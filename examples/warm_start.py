@@ -16,7 +16,7 @@ def program(cache_directory: str) -> None:
     jaxcache.initialize_cache(cache_directory)
 
     def energy(q):
-        for step in range(25):
+        for step in range(12):
             q = q + 0.01 * jnp.sin(jnp.roll(q, 1) - q) * jnp.cos(q * step) / jnp.linalg.norm(q)
         return jnp.sum(q**2)
 

@@ -1,10 +1,12 @@
 """Work that must be done before the process ends."""
 
 import atexit
-import concurrent.futures.thread  # noqa: F401 (It must register before we do.)
 import contextlib
 import threading
 from collections.abc import Callable
+
+with contextlib.suppress(RuntimeError):  # In a thread that outlives the main one.
+    import concurrent.futures.thread  # noqa: F401 (It must register before we do.)
 
 
 def run_at_exit(work: Callable[[], None]) -> None:

@@ -12,7 +12,7 @@ _SECRET_VARIABLE = re.compile("SECRET|TOKEN|PASSWORD|KEY|CREDENTIAL|CONNECTION_S
 def without_credentials(text: str, url: str = "") -> str:
     """Also drops what `url` and the environment hold, since clients quote it in their errors."""
     secrets = [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
-    for user in _USER.findall(url):
+    for user in re.findall(r"(?<=://).*@", url):
         secrets += user[:-1].split(":")
     secrets += re.findall(r"[?&][^=&]*=([^&]*)", url)
     text = _QUERY.sub(r"\1?***", _USER.sub("***@", text))
@@ -20,6 +20,13 @@ def without_credentials(text: str, url: str = "") -> str:
         if len(secret) >= 6:  # Shorter values are switches and versions, found in any text.
             text = text.replace(secret, "***")
     return text
+
+
+def url_without_credentials(url: str) -> str:
+    """For text that is one URL, however badly spelled."""
+    return re.sub(
+        r"\?.*", "?***", re.sub(r"^(\W*\w+:/+)?.*@", r"\1***@", url, flags=re.S), flags=re.S
+    )
 
 
 def printable(text: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxcache._redaction import without_credentials
+from jaxcache._redaction import url_without_credentials
 from jaxcache._spelling import (
     clean,
     is_url,
@@ -122,5 +122,5 @@ def _parse(option: Option, source: str, raw: object) -> Any:
     try:
         return option.parse(raw)
     except ValueError as accepted:
-        shown = without_credentials(repr(raw)) if "://" in repr(raw) else repr(raw)
+        shown = url_without_credentials(repr(raw)) if ":/" in repr(raw) else repr(raw)
         raise ValueError(f"{source}={shown} is not valid. Use {accepted}.") from None

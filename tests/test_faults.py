@@ -4,13 +4,18 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
 from harness import audit, finish, wait_until
 
+from jaxcache._settings import Settings
 from jaxcache._store import entry
+from jaxcache._store.store import Store, stop_waiting
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses signals, forks and modes")
 as_root = pytest.mark.skipif(os.name != "posix" or os.geteuid() != 0, reason="switches users")
@@ -355,3 +360,57 @@ def test_in_a_world_writable_directory_only_ones_own_entries_load(project, as_us
     assert planted.compiles == 1
     assert "another user's" in planted.events[-1]["reason"]
     audit(project.cache)
+
+
+def test_a_compile_that_is_tried_again_does_not_wait_for_itself(project):
+    project.script(f"""{WORK}
+    from jax._src import compiler
+    real = compiler.backend_compile_and_load
+    def full_disk(backend, module, devices, options, *rest):
+        if folder := options.executable_build_options.debug_options.xla_gpu_per_fusion_autotune_cache_dir:
+            print("failed")
+            raise jax.errors.JaxRuntimeError(f"No space left: {{folder}}")
+        return real(backend, module, devices, options, *rest)
+    compiler.backend_compile_and_load = full_disk
+    jaxcache.initialize_cache()
+    show(work())
+    """)
+    run = project.run(JAXCACHE_LOCK_TIMEOUT=2)
+    assert (run.stdout.split(), run.shown, run.warnings) == (["failed"], RESULT, [])
+    audit(project.cache)
+
+
+def test_a_thread_that_outlives_the_main_one(project):
+    project.write(
+        "main.py",
+        """
+        import threading
+        def serve():
+            threading.main_thread().join()
+            import jax
+            print(jax.jit(lambda x: x + 2)(1.0))
+        threading.Thread(target=serve).start()
+        """,
+    )
+    run = project.cli("run", "--", sys.executable, "main.py")
+    assert run.stdout == "3.0\n" and "1 miss" in run.stderr
+    audit(project.cache)
+
+
+def test_waiters_leave_together_when_the_owner_stores_nothing_or_they_are_told_to(tmp_path):
+    store, name = Store(Settings(directory=tmp_path, lock_timeout=60)), "0" * 64 + ".program"
+    together, stop = threading.Barrier(3, timeout=30), threading.Event()
+
+    def produce():
+        with store.producing(name, "f"):
+            together.wait()
+
+    with ThreadPoolExecutor(3, initializer=stop_waiting.set, initargs=(stop,)) as pool:
+        with store.producing(name, "f"):
+            waiters = [pool.submit(produce) for _ in range(3)]
+            assert not wait(waiters, timeout=1).done
+        assert [waiter.exception() for waiter in waiters] == [None] * 3
+        with store.producing(name, "f"):
+            stop.set()
+            assert "interrupted" in str(pool.submit(produce).exception())
+    assert list((tmp_path / "jaxcache-v1/tmp").iterdir()) == []

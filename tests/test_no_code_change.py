@@ -118,3 +118,15 @@ def test_pytest_without_the_option_does_nothing(project):
         not in project.run("-m", "pytest", "-o", "jaxcache=true", "--no-jaxcache").stdout
     )
     assert not project.cache.exists()
+
+
+def test_run_outlasts_a_missing_dependency_and_the_loss_of_its_temporary_folder(project):
+    program = """if True:
+        import os, shutil, sys
+        sys.modules["msgpack"] = None
+        import jax
+        shutil.rmtree(os.environ["TMPDIR"])
+    """
+    scratch = project.write("scratch/file", "").parent
+    run = project.cli("run", "--", sys.executable, "-c", program, TMPDIR=scratch)
+    assert "runs uncached" in run.stderr and "no count" in run.stderr

@@ -2,13 +2,16 @@
 
 import os
 import shutil
+import tracemalloc
 
 import pytest
 import s3_server
 from harness import audit, events_of, free_port, outcomes
 
-from jaxcache._redaction import without_credentials
+from jaxcache._redaction import url_without_credentials, without_credentials
+from jaxcache._settings import Settings
 from jaxcache._store import entry
+from jaxcache._store.store import Store
 
 PROGRAM = """
     @cached_jit
@@ -172,3 +175,23 @@ class TestS3:
     def test_uploads_that_hang_do_not_hang_the_exit(self, project, port, bucket):
         with s3_server.relay(port, 600, only=b"PUT") as (slow, _):
             self.survives(project, "cannot upload", self.settings(slow, bucket, 4))
+
+
+@pytest.mark.parametrize(
+    "url", ["x://user:correct horse@h/p", "file:/user:horse@h/p", "x://h?k=a horse"]
+)
+def test_a_badly_spelled_url_keeps_its_password(url):
+    assert "horse" not in url_without_credentials(url)
+
+
+@pytest.mark.parametrize("place", ["layers", "remote"])
+def test_a_large_unsigned_entry_is_refused_unread(tmp_path, place):
+    name, shared = "0" * 64 + ".program", tmp_path / "shared"
+    Store(Settings(directory=shared)).put(name, {}, os.urandom(2**25))
+    places = {"layers": (shared,), "remote": str(shared)}
+    store = Store(Settings(directory=tmp_path / "own", secret="secret", **{place: places[place]}))
+    tracemalloc.start()
+    problem = store.get(name).problem
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert "unsigned" in problem and peak < 2**24

@@ -25,10 +25,10 @@ def install() -> None:
 def _initialize() -> None:
     try:
         from jaxcache._initialize import initialize_unless_done
-    except ImportError as error:
-        sys.stderr.write(f"jaxcache: {sys.executable} runs uncached ({error}).\n")
-    else:
+
         initialize_unless_done()
+    except (ImportError, SyntaxError) as error:  # Another environment, or an older Python.
+        sys.stderr.write(f"jaxcache: {sys.executable} runs uncached ({error}).\n")
 
 
 class _Finder:

@@ -23,26 +23,39 @@ def run(cache: Cache, options: Namespace) -> int:
     command = options.command[options.command[:1] == ["--"] :]
     if not command:
         raise Failure("Name a command, as in: jaxcache run -- python train.py", BAD_USAGE)
-    with tempfile.TemporaryDirectory(prefix="jaxcache-") as scratch:
-        tally = os.path.join(scratch, "tally")
-        open(tally, "x").close()
+    with contextlib.ExitStack() as scratch:
+        tally = _new_tally(scratch)
         try:
             status = _wait_for(command, _environment(cache, tally))
         except OSError as error:  # The statuses that a shell gives.
             not_found = isinstance(error, FileNotFoundError)
             message = f"Cannot run {command[0]}: {error.strerror}."
             raise Failure(message, 127 if not_found else 126) from None
-        stats = _runs.read_tally(tally)
-    has_missed = options.fail_on_miss and stats.misses and status == 0
+        try:
+            stats = _runs.read_tally(tally)
+            summary, may_have_missed = _runs.summary(stats), stats.misses > 0
+        except OSError:
+            summary, may_have_missed = "jaxcache: no count, for want of a temporary folder", True
+    has_missed = options.fail_on_miss and may_have_missed and status == 0
     hint = "; failing, as asked. See `jaxcache explain`." if has_missed else ""
     with contextlib.suppress(OSError):
-        print(_runs.summary(stats) + hint, file=sys.stderr, flush=True)
+        print(summary + hint, file=sys.stderr, flush=True)
     if status < 0:  # Die as the program did, so that a shell or a scheduler sees the same.
         with contextlib.suppress(OSError):
             signal.signal(-status, signal.SIG_DFL)
         signal.raise_signal(-status)
         return 128 - status
     return MISSED if has_missed else status
+
+
+def _new_tally(scratch: contextlib.ExitStack) -> str:
+    try:
+        folder = tempfile.TemporaryDirectory(prefix="jaxcache-", ignore_cleanup_errors=True)
+        tally = os.path.join(scratch.enter_context(folder), "tally")
+        open(tally, "x").close()
+    except OSError:
+        return ""
+    return tally
 
 
 def _environment(cache: Cache, tally: str) -> dict[str, str]:

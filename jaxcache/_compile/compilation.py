@@ -99,6 +99,8 @@ class Compilation:
 
     def load(self, key: str, options: Any) -> tuple[Any, float] | None:
         request, event = self._request, self._event
+        if key == event.key:  # The compile is being tried again. We hold its lock, and have voted.
+            return None
         event.key = key
         found = carried.load(key, request, options) or self._find(key, options)
         if request.spans_hosts:

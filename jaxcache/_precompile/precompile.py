@@ -16,7 +16,7 @@ from jaxcache._faults import CacheError, CacheWarning, describe_error
 from jaxcache._precompile import worker
 from jaxcache._precompile.reports import Precompiled, Signature
 from jaxcache._redaction import printable
-from jaxcache._store.store import Store
+from jaxcache._store.store import Store, stop_waiting
 
 # A compile can take gigabytes, and XLA uses several cores for each.
 _MOST_LOCAL_WORKERS, _JOBS_IN_FLIGHT = 8, 64
@@ -99,7 +99,7 @@ def _run(
     stopped = threading.Event()
     delegate = functools.partial(_submit, executor, stopped) if executor else None
     room = threading.Semaphore(workers + 1)  # Lowered programs are large, so few may wait.
-    pool = ThreadPoolExecutor(workers, "jaxcache-precompile")
+    pool = ThreadPoolExecutor(workers, "jaxcache-precompile", stop_waiting.set, (stopped,))
     with _progress(getattr(f, "__name__", "function"), len(tasks)) as advance:
 
         def done(_: object = None) -> None:

@@ -79,6 +79,9 @@ class Task:
             step()
         except Exception as error:
             self._finish("failed", error=error)
+        except BaseException as error:  # In a pool's thread, nobody else would see it.
+            self._finish("failed", error=CacheError(f"The compile ended with {error!r}."))
+            raise
         self._seconds += time.perf_counter() - self._start
 
     def _finish(self, outcome: Literal["compiled", "stored", "failed"], **facts: Any) -> None:

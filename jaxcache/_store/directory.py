@@ -50,7 +50,7 @@ class Directory:
             raise ValueError(f"{name!r} is not the name of an entry")
         return os.path.join(self.layout.entries, name)
 
-    def read(self, name: str, with_payload: bool = True) -> bytes | None:
+    def read(self, name: str, with_payload: bool = True, secret: str = "") -> bytes | None:
         """The entry's bytes, of a believable size but not yet verified."""
         try:
             is_public = self.layout.inspect()
@@ -69,6 +69,9 @@ class Directory:
                 raise entry.UntrustedEntry("it is another user's, in a world-writable directory")
             with open(fd, "rb", buffering=0, closefd=False) as file:
                 header_size, _ = entry.check_prefix(file.read(entry.PREFIX_SIZE), status.st_size)
+                if with_payload and status.st_size > entry.LARGE:
+                    file.seek(0)
+                    entry.decode_header(name, file.read(entry.PREFIX_SIZE + header_size), secret)
                 file.seek(0)
                 return (
                     file.readall() if with_payload else file.read(entry.PREFIX_SIZE + header_size)

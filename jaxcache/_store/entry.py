@@ -30,6 +30,8 @@ import zstandard
 FORMAT_VERSION = 1
 MAX_HEADER_SIZE = 2**24
 MAX_PAYLOAD_SIZE = 2**34
+LARGE = 2**20
+"""Beyond this size, a reader verifies the header before it takes in the payload."""
 NAME = re.compile(r"[0-9a-f]{64}\.[a-z]{1,12}")
 """A digest and a kind. No other text ever becomes part of a path."""
 NOTES = (".history", ".subject", ".journal")

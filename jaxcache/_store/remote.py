@@ -11,13 +11,12 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from jaxcache._faults import describe_error
-from jaxcache._redaction import without_credentials
+from jaxcache._redaction import url_without_credentials, without_credentials
 from jaxcache._store import entry
 from jaxcache._store.eviction import StoredFile
 
 T = TypeVar("T")
 
-_FIRST_CHUNK = 2**20
 _SLOWEST_UPLOAD = 2**19  # bytes a second
 # Importing a cloud client asks nothing of the network, but takes seconds on a busy machine.
 _IMPORT_TIMEOUT = 30.0
@@ -32,7 +31,7 @@ class RemoteError(Exception):
 class Remote:
     def __init__(self, url: str, timeout: float) -> None:
         self._url = url
-        self.label = without_credentials(url)
+        self.label = url_without_credentials(url)
         self.timeout = timeout
         self._filesystem: Any = None
         self._folder = ""
@@ -56,19 +55,22 @@ class Remote:
         self._folder = f"{root.rstrip('/')}/jaxcache-v{entry.FORMAT_VERSION}/entries"
         self._filesystem = filesystem
 
-    def read(self, name: str, with_payload: bool = True) -> bytes | None:
+    def read(self, name: str, with_payload: bool = True, secret: str = "") -> bytes | None:
         """In chunks, so that a large entry may take long while a silent server may not."""
         self.connect()
-        chunk = _FIRST_CHUNK if with_payload else 2**16
+        chunk = entry.LARGE if with_payload else 2**16
         start = time.monotonic()
         first = self._read_range(name, 0, chunk)
         if first is None:
             return None
         size = entry.claimed_size(first[: entry.PREFIX_SIZE])
-        if not with_payload:
-            size = entry.PREFIX_SIZE + entry.check_prefix(first, size)[0]
-        pieces, received = [first], len(first)
+        header_end = entry.PREFIX_SIZE + entry.check_prefix(first, size)[0]
+        size = size if with_payload else header_end
+        pieces, received, is_verified = [first], len(first), False
         while received < size and len(pieces[-1]) >= chunk:
+            if received >= header_end and not is_verified:
+                entry.decode_header(name, b"".join(pieces), secret)
+                is_verified = True
             if time.monotonic() - start < self.timeout / 8:
                 chunk *= 4
             start = time.monotonic()
@@ -141,7 +143,7 @@ class Remote:
 
     def _request(self, work: Callable[[], T], timeout: float | None = None) -> T:
         """Clients retry for minutes and cannot be interrupted, so a late one is left behind."""
-        timeout = timeout or self.timeout
+        timeout = min(timeout or self.timeout, threading.TIMEOUT_MAX)
         future: Future[T] = Future()
 
         def run() -> None:

@@ -34,6 +34,7 @@ class Sharing:
         self._slow_answers = 0
         self._changed = threading.Condition()
         self._waiting: dict[str, Content] = {}
+        self._offered: set[str] = set()
         self._uploaders = 0
         self._flushes_at_exit = False
 
@@ -43,7 +44,7 @@ class Sharing:
             try:
                 self._remote.connect()
                 start = time.monotonic()
-                data = self._remote.read(name)
+                data = self._remote.read(name, secret=self._settings.secret)
                 is_slow = time.monotonic() - start > self._remote.timeout / 3
                 self._slow_answers = (self._slow_answers + 1) * is_slow
                 if self._slow_answers >= _SLOW_ANSWERS and len(data or b"") < 2**16:
@@ -58,7 +59,7 @@ class Sharing:
         self._enqueue(name, lambda _: b"".join(pieces))
 
     def upload_if_absent(self, name: str, read: Callable[[], bytes | None]) -> None:
-        if name not in self._waiting:
+        if name not in self._offered:
             self._enqueue(name, lambda remote: None if remote.has(name) else read())
 
     def _enqueue(self, name: str, content: Content) -> None:
@@ -69,6 +70,7 @@ class Sharing:
             run_at_exit(self.flush)
         with self._changed, contextlib.suppress(RuntimeError):  # No new threads at shutdown.
             self._waiting[name] = content
+            self._offered.add(name)
             if self._uploaders < _UPLOADERS:
                 threading.Thread(target=self._work, name="jaxcache-upload", daemon=True).start()
                 self._uploaders += 1

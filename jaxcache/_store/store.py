@@ -5,10 +5,12 @@ Every fault becomes a miss and one warning.
 
 import contextlib
 import os
+import threading
 from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from jaxcache._faults import logger, report_fault
+from jaxcache._faults import CacheError, logger, report_fault
 from jaxcache._settings import Settings
 from jaxcache._store import entry
 from jaxcache._store.directory import Directory
@@ -19,6 +21,8 @@ from jaxcache._store.locks import HeldFile, attempts
 from jaxcache._store.sharing import Sharing
 
 _LONG_WAIT = 5.0
+stop_waiting: ContextVar[threading.Event | None] = ContextVar("stop_waiting", default=None)
+"""For threads other than the main one, which Ctrl-C does not reach."""
 
 
 class Lookup(NamedTuple):
@@ -58,7 +62,7 @@ class Store:
     def _get_from(self, directory: Directory, name: str) -> Lookup:
         is_main = directory is self.directory
         try:
-            data = directory.read(name)
+            data = directory.read(name, secret=self.settings.secret)
             if data is None:
                 if not is_main:
                     os.stat(directory.path)  # A mistyped layer deserves a warning.
@@ -70,6 +74,8 @@ class Store:
             return Lookup(None, self._refuse(name, directory.path, f"was damaged: {damage}"))
         except UntrustedEntry as reason:
             return Lookup(None, f"the stored entry was not loaded: {reason}")
+        except MemoryError:
+            return Lookup(None, "the stored entry does not fit in memory")
         except OSError as error:
             if not is_main:
                 self.report(directory.path, f"cannot read the layer {directory.path} ({error}).")
@@ -205,8 +211,13 @@ class Store:
         has_spoken = False
         for waited in attempts(timeout, longest_pause=0.05):
             # Waiters leave without the lock, so that they all load at once.
-            if waited and name in self.directory:
+            # If the owner ended without storing anything, they all compile at once.
+            if waited and (
+                not os.path.lexists(self.directory.lock_path(name)) or self.header(name)
+            ):
                 return None
+            if (stop := stop_waiting.get()) and stop.is_set():
+                raise CacheError("The wait for another process's compile was interrupted.")
             with contextlib.suppress(FileNotFoundError):  # Removed just now. Next time builds it.
                 if lock := self.directory.try_lock(name):
                     return lock
