@@ -1,8 +1,11 @@
+import compileall
 import os
 import tempfile
 
 import pytest
 from harness import Project
+
+import jaxcache
 
 # Nothing from the caller's shell may steer the tests, or land in their real cache.
 for name in list(os.environ):
@@ -10,6 +13,8 @@ for name in list(os.environ):
         del os.environ[name]
 _scratch = tempfile.TemporaryDirectory()
 os.environ["JAXCACHE_DIR"] = _scratch.name
+# The programs under test write no bytecode, since they are edited faster than time stamps tick.
+compileall.compile_dir(jaxcache.__path__[0], quiet=2)
 
 
 @pytest.fixture
