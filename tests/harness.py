@@ -17,7 +17,8 @@ from jaxcache._store import entry, ledger
 
 FOUR_DEVICES = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
 PRELUDE = """\
-import os, sys
+import gc, os, sys
+gc.set_threshold(50_000)  # A fifth of a short program's time goes into collecting.
 import jax, jax.numpy as jnp, numpy as np
 import jaxcache
 from jaxcache import cached_jit
@@ -48,6 +49,7 @@ class Project:
             "JAXCACHE_DIR": self.cache,
             "PYTHONPATH": os.pathsep.join(map(str, search)),
             "PYTHONDONTWRITEBYTECODE": "1",
+            "OPENBLAS_NUM_THREADS": "1",  # Its idle threads spin.
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # Several processes share one GPU.
             **variables,
         }

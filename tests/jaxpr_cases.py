@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.experimental import checkify, io_callback
-from jax.experimental.ode import odeint
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -115,7 +114,6 @@ CASES = {
         x + io_callback(partial(np.float32, 2), jax.ShapeDtypeStruct((), "float32"))
     ),
     "checkify": lambda x: checkify.checkify(jnp.log, checkify.float_checks)(x * x)[1],
-    "odeint": lambda x: odeint(lambda y, t: -y, x, jnp.array([0.0, 1.0]))[1],
     "refs": with_ref,
     "own primitive": lambda x: triple_p.bind(x) * x,
 }

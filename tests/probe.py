@@ -2,6 +2,7 @@
 
 import atexit
 import dataclasses
+import gc
 import hashlib
 import json
 
@@ -46,3 +47,4 @@ def show(tree):
 def report():
     facts = dataclasses.asdict(jaxcache.stats()) | {"shown": shown, "compiles": len(compiles)}
     print("\nREPORT", json.dumps(facts), flush=True)
+    gc.freeze()  # Spares the last collection, of all of JAX.

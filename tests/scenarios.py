@@ -5,6 +5,7 @@ meets whatever the cases before it left in JAX's caches.
 """
 
 import contextlib
+import gc
 import importlib
 import json
 import sys
@@ -17,6 +18,7 @@ import jaxcache
 
 results = {}
 for name in sys.argv[1:]:
+    gc.freeze()
     probe.shown.clear()
     before = len(jaxcache.stats().events)
     with contextlib.ExitStack() as cleanup:

@@ -25,6 +25,7 @@ def write_examples(project, page):
     return [project.write(name, code).name for name, code in examples(page).items()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page) and page != "native.md"])
 def test_the_examples_run_in_order(project, page):
     for name in write_examples(project, page):

@@ -128,7 +128,8 @@ def test_a_handler_that_records_the_trace_is_not_skipped(runs):
 
 
 @pytest.mark.parametrize("name", ["transformer", "ode", "physics", "gauss_newton", "many_small"])
-def test_a_workload_compiles_nothing_the_second_time(project, name):
+def test_a_workload_compiles_nothing_the_second_time(project, monkeypatch, name):
+    monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")  # Halves the wait.
     shutil.copy(Path(__file__).parents[1] / "benchmarks" / "workloads.py", project.source)
     project.script(f"""
         import workloads

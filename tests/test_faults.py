@@ -17,7 +17,10 @@ from jaxcache._settings import Settings
 from jaxcache._store import entry
 from jaxcache._store.store import Store, stop_waiting
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses signals, forks and modes")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(os.name != "posix", reason="uses signals, forks and modes"),
+]
 as_root = pytest.mark.skipif(os.name != "posix" or os.geteuid() != 0, reason="switches users")
 
 RESULT = [["float", "3.0"]]

@@ -112,20 +112,22 @@ def test_errors_name_the_version_the_device_or_the_primitive(project):
 
 
 @pytest.mark.ecosystem
-def test_a_diffrax_solve_keeps_its_gradient(project):
+def test_ode_solves_keep_their_gradients(project):
     project.script(
         SEND
         + """
     import diffrax as d
     solve = lambda y: d.diffeqsolve(d.ODETerm(lambda t, y, _: -y), d.Euler(), 0, 1, 0.25, y, max_steps=4).ys
-    send(jax.make_jaxpr(solve)(jnp.ones(4)))
+    from jax.experimental.ode import odeint
+    decay = lambda y: odeint(lambda y, t: -y, y, jnp.array([0.0, 1.0]))[1]
+    send(jax.make_jaxpr(lambda y: solve(y) + decay(y))(jnp.ones(4)))
     """
     )
     project.run()
     project.script(f"""
         {RECEIVE}
         f = lambda x: jax.core.eval_jaxpr(received.jaxpr, received.consts, x)[0].sum()
-        np.testing.assert_allclose(jax.jit(jax.grad(f))(jnp.ones(4)), 0.75**4)
+        np.testing.assert_allclose(jax.jit(jax.grad(f))(jnp.ones(4)), 0.75**4 + np.exp(-1), 1e-5)
     """)
     project.run()
 

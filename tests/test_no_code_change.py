@@ -11,6 +11,9 @@ from harness import finish, on_a_terminal
 PYTHON = ("--", sys.executable)
 
 
+pytestmark = pytest.mark.slow
+
+
 def test_run_caches_a_program_and_its_children(project):
     project.write(
         "main.py",

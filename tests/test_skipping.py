@@ -243,3 +243,22 @@ def test_it_declines_when_other_tools_hold_the_monitoring_slots(project):
         show(cached_jit(lambda x: x + 1)(1.0))
     """)
     assert "other tools" in warm.events[0]["trace_reason"]
+
+
+def test_another_threads_random_numbers_do_not_count_but_a_librarys_do(project):
+    project.write("site-packages/dice-1.dist-info/RECORD", "dice.py,sha256=x,1")
+    project.write(
+        "site-packages/dice.py", "from random import random as r\ndef roll(): return r() < 2"
+    )
+    project.script("""
+        import random, threading, time
+        sys.path.append(os.path.abspath("site-packages"))
+        import dice
+        def draw():
+            while True: time.sleep(random.random() / 1000)
+        threading.Thread(target=draw, daemon=True).start()
+        cached_jit(lambda x: jnp.linalg.norm(jnp.sin(x)))(1.0)
+        cached_jit(lambda x: x * dice.roll())(1.0)
+    """)
+    innocent, drawing = (event["trace_reason"] for event in project.run().events)
+    assert "random" not in innocent and "global random generator" in drawing

@@ -90,7 +90,7 @@ class _EndedTracer:
 
 
 def _tracer(tracer: Any) -> Any:
-    return tracer.__reduce__() if tracer._trace.is_valid() else (_EndedTracer, ())
+    return (_EndedTracer, ()) if core.trace_state_clean() else tracer.__reduce__()
 
 
 def _context(context: Any) -> Reduced:

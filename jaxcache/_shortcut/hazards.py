@@ -1,7 +1,10 @@
 """What no guard can stand for: clocks, global randomness, the network, other threads."""
 
+import pickle
 import sys
+import threading
 import types
+from typing import Any
 
 from jaxcache._shortcut import objects, origins
 
@@ -135,10 +138,32 @@ def _global_generators() -> list[object]:
     return [generator for generator in found if generator is not None]
 
 
-def random_state() -> list[bytes]:
-    """Shows use of the global generators by any route."""
-    import pickle
+class RandomWatch:
+    """Shows use of the global generators by any route, from their state."""
 
-    import numpy.random  # noqa: F401  A generator made mid-trace would have no earlier state.
+    def __init__(self) -> None:
+        import numpy.random  # noqa: F401  A generator made mid-trace would have no earlier state.
 
-    return [pickle.dumps(generator) for generator in _global_generators()]
+        self._states = [(each, pickle.dumps(each)) for each in _global_generators()]
+        # Servers' threads, as in a local Dask cluster, draw from Python's generator all the time.
+        self._may_be_ours = threading.active_count() == 1
+
+    def code_ran(self, code: types.CodeType, namespace: dict[str, Any]) -> None:
+        """For code that is not the user's, whose every way to the generator is declined anyway."""
+        if not self._may_be_ours:
+            generator = origins.find("random", "_inst")
+            values = (namespace.get(name) for name in code.co_names)
+            self._may_be_ours = (
+                namespace.get("_inst") is generator
+                or not {"random", "getrandbits", "seed", "setstate"}.isdisjoint(code.co_names)
+                or any(
+                    type(v) is types.BuiltinFunctionType and v.__self__ is generator for v in values
+                )
+            )
+
+    def has_seen_use(self) -> bool:
+        return any(
+            pickle.dumps(generator) != state
+            for generator, state in self._states
+            if self._may_be_ours or type(generator).__name__ != "Random"
+        )

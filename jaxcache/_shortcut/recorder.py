@@ -41,7 +41,7 @@ class Recorder:
         self._output_frame: types.FrameType | None = None
         self._problem = ""
         self._is_second_trace = False
-        self._random_state = hazards.random_state()
+        self._random = hazards.RandomWatch()
         self._options = ambient.options()
         self._memoized = ambient.memoized_callables()
 
@@ -128,6 +128,8 @@ class Recorder:
                     )
             # Functions from `exec` or `runpy` can share their code and differ in their globals.
             return bool(origins.address_of(namespace)) or origins.is_boilerplate(code, namespace)
+        if origin.package not in ("jax", "jaxcache"):
+            self._random.code_ran(code, namespace)
         if origin.tier is Tier.STDLIB:
             if not stdlib_calls.is_watched(stdlib_calls.module_of(frame), code):
                 return True
@@ -173,7 +175,7 @@ class Recorder:
         if self._problem:
             raise Declined(self._problem)
         self._user_names.follow_held_modules()
-        if hazards.random_state() != self._random_state:
+        if self._random.has_seen_use():
             raise Declined(f"it {hazards.RANDOM}")
         self._check_memos()
         after = Fingerprinter(self.fingerprinter.memos.after_trace())
