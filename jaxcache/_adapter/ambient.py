@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 
 import jax
 from jax._src import config, core, tree_util, util
-from jax.extend.core import ClosedJaxpr
 
 T = TypeVar("T")
 
@@ -31,9 +30,11 @@ _NEED_A_TRACE = (
     "jax_no_tracing",
 )
 _TRACE_CACHES = re.compile("trace_to_jaxpr|closure_convert|reduction_jaxpr|infer_params")
+# Not from `jax.extend`, whose import brings in Pallas and takes longer than a warm call.
+_ClosedJaxpr = getattr(core, "ClosedJaxpr", core.Jaxpr)
 _NOT_KEYS = (
     *(types.FunctionType, type, types.ModuleType, type(tree_util.tracing_registry)),
-    *(core.Jaxpr, ClosedJaxpr, core.AbstractValue, core.Primitive, core.Trace, core.Tracer),
+    *(core.Jaxpr, _ClosedJaxpr, core.AbstractValue, core.Primitive, core.Trace, core.Tracer),
 )
 _JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
 _MAX_SCANNED = 200_000

@@ -32,6 +32,7 @@ _COMPILING = {
         "xla_client.Client.deserialize_executable": "",
         "xla_client.LoadedExecutable.keep_alive": "",
         "xla_client.CompileOptions.SerializeAsString": "",
+        "xla_client.CompileOptions.ParseFromString": "",
         "xla_client.get_topology_for_devices": "",
         "xla_client.AutotuneCacheMode": "",
         "_jax.DistributedRuntimeClient.key_value_increment": "",

@@ -14,7 +14,6 @@ import jaxlib
 from jax._src import cache_key, compiler, lib
 from jax._src.lib import xla_client
 
-from jaxcache._adapter.executables import copy_options
 from jaxcache._binaries import identify_binaries
 from jaxcache._xla_flags import flag_parts, is_irrelevant
 
@@ -30,7 +29,12 @@ def environment_parts(backend: Any, devices: Sequence[Any]) -> dict[str, str]:
 
 
 def option_parts(options: Any) -> dict[str, str]:
-    options = copy_options(options)
+    return dict(_option_parts(options.SerializeAsString()))
+
+
+@functools.lru_cache(maxsize=16)  # Most programs in a process have the same options.
+def _option_parts(serialized: bytes) -> dict[str, str]:
+    options = xla_client.CompileOptions.ParseFromString(serialized)
     debug = options.executable_build_options.debug_options
     for name in _irrelevant_options():
         value = getattr(debug, name)
