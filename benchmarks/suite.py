@@ -13,7 +13,11 @@ from xml.etree import ElementTree
 
 from common import prepare, table
 
-TESTS = ["optax/losses", "optax/schedules", "optax/tree_utils"]
+TESTS = [
+    "optax/schedules",
+    "optax/tree_utils/_tree_math_test.py",
+    "optax/tree_utils/_casting_test.py",
+]
 
 
 def fetch(scratch):
