@@ -1,5 +1,6 @@
 import compileall
 import os
+import signal
 import tempfile
 
 import pytest
@@ -15,6 +16,9 @@ _scratch = tempfile.TemporaryDirectory()
 os.environ["JAXCACHE_DIR"] = _scratch.name
 # The programs under test write no bytecode, since they are edited faster than time stamps tick.
 compileall.compile_dir(jaxcache.__path__[0], quiet=2)
+# A shell's background job ignores Ctrl-C, and the programs under test would inherit that.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
