@@ -94,17 +94,12 @@ def _tracer(tracer: Any) -> Any:
 
 
 def _context(context: Any) -> Reduced:
-    fields = {name: getattr(context, name) for name in _context_fields()}
+    # jax 0.10 has a slot that it never fills.
+    slots = (name for name in context.__slots__ if name != "__weakref__" and hasattr(context, name))
+    fields = {name: getattr(context, name) for name in slots}
     if fields["xla_metadata"] is not None:
         fields["xla_metadata"] = tuple(sorted(fields["xla_metadata"].items()))
     return _interned_context, tuple(fields.values())
-
-
-@functools.cache
-def _context_fields() -> list[str]:
-    slots = [name for name in core.JaxprEqnContext.__slots__ if name != "__weakref__"]
-    # jax 0.10 has this slot without using it.
-    return slots if len(slots) == 2 else [name for name in slots if name != "configs"]
 
 
 def _interned_context(*fields: Any) -> Any:

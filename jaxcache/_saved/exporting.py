@@ -12,10 +12,6 @@ from jaxcache._saved.tracing import Traced
 
 # Smaller constants stay in the program, where the compiler can fold them.
 _MIN_WEIGHT_SIZE = 256
-_CALLBACK_ADVICE = (
-    "Return the values and handle them outside the function. For the runtime errors of Equinox "
-    "and Diffrax, start Python with EQX_ON_ERROR=nan"
-)
 
 
 class Refused(ValueError):
@@ -68,7 +64,9 @@ def _refusal(name: str, jaxpr: Any, error: Exception) -> Refused:
     for primitive in _primitives(jaxpr):
         if "callback" in primitive or primitive == "debug_print":
             return Refused(
-                f"{name!r}, which calls back into Python ({primitive}). {_CALLBACK_ADVICE}."
+                f"{name!r}, which calls back into Python ({primitive}). Return the values and "
+                "handle them outside the function. For the runtime errors of Equinox and Diffrax, "
+                "start Python with EQX_ON_ERROR=nan."
             )
     return Refused(
         f"{name!r}, which jax.export refuses. Write that part with other operations, or cache "

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -33,6 +34,16 @@ def load(path: str | os.PathLike[str]) -> "SavedFunction":
     return SavedFunction(file.read(path))
 
 
+def _recognizer(value: object) -> Callable[[object], bool]:
+    """Tells whether a later call's static leaf is surely still this one."""
+    if type(value) in (*SCALARS, str, bytes, type(...)):
+        text = repr(value)
+        return lambda leaf: type(leaf) is type(value) and repr(leaf) == text
+    # Any other object may have changed since, so only a fresh match can tell.
+    is_function = statics.describe(value).startswith("<function")
+    return lambda leaf: is_function and leaf is value
+
+
 class _Plan:
     """How calls like one that matched reach their program, without matching again."""
 
@@ -42,18 +53,12 @@ class _Plan:
         self._positions = [match.positions[index] for index in range(len(program.inputs))]
         self._types = [jax.typeof(leaves[position]) for position in self._positions]
         others = set(range(len(leaves))) - set(self._positions)
-        self._statics = [(position, leaves[position]) for position in others]
+        self._statics = [(position, _recognizer(leaves[position])) for position in others]
         self._dtypes = [part["dtype"] for part in program.inputs]
 
     def fits(self, leaves: list[Any]) -> bool:
-        for position, value in self._statics:
-            leaf = leaves[position]
-            # Any other object may have changed since, so only a fresh match can tell.
-            is_frozen = type(value) in (*SCALARS, str, bytes, type(...))
-            if not (is_frozen and type(leaf) is type(value) and repr(leaf) == repr(value)) and not (
-                leaf is value and statics.describe(value).startswith("<function")
-            ):
-                return False
+        if not all(is_same(leaves[position]) for position, is_same in self._statics):
+            return False
         try:
             return self._types == [jax.typeof(leaves[position]) for position in self._positions]
         except (TypeError, OverflowError):
