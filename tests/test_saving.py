@@ -255,6 +255,13 @@ def test_fixed_values_are_told_apart(again):
     close([loaded(X, jnp.cos), loaded(X, None), loaded(X)], [jnp.cos(X), X, X])
     with pytest.raises(ValueError, match="could not tell two of the signatures apart"):
         again(apply, X, lambda x: x + 1, signatures=[(X, lambda x: x + 2)])
+
+    def scaling(factor):
+        weights = np.full(300, factor, "float32")
+        return lambda x: x.sum() * weights
+
+    with pytest.raises(ValueError, match="could not tell two of the signatures apart"):
+        again(apply, X, scaling(1), signatures=[(X, scaling(2))])
     renamed = jax.tree_util.register_dataclass(
         dataclasses.make_dataclass("Renamed", ["scale", "activation"]), ["scale"], ["activation"]
     )

@@ -83,7 +83,8 @@ def assemble(
             "executable": None,
         }
         for other in header["signatures"]:
-            if other["inputs"] == traced.inputs and other["program"] != signature["program"]:
+            computes_otherwise = any(other[key] != signature[key] for key in ("program", "weights"))
+            if other["inputs"] == traced.inputs and computes_otherwise:
                 raise ValueError(
                     "A call could not tell two of the signatures apart, since they differ only in "
                     "placement or in functions of the same name: "
