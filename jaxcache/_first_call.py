@@ -78,7 +78,7 @@ class Calls:
             reporting.publish(store, followed[1])
             return followed[0]
         with self.reporting(store, attempt.annotate):
-            attempt.trace()
+            attempt.trace(compiles_next=True)
             attempt.compile()
         return attempt.reason
 

@@ -1,7 +1,9 @@
 """The state of JAX that any trace may read: options, context managers, and its own memos."""
 
 import contextlib
+import functools
 import gc
+import inspect
 import itertools
 import os
 import re
@@ -11,7 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
-from jax._src import config, core, tree_util, util
+from jax._src import config, core, pjit, tree_util, util
 
 T = TypeVar("T")
 
@@ -35,6 +37,7 @@ _ClosedJaxpr = getattr(core, "ClosedJaxpr", core.Jaxpr)
 _NOT_KEYS = (
     *(types.FunctionType, type, types.ModuleType, type(tree_util.tracing_registry)),
     *(core.Jaxpr, _ClosedJaxpr, core.AbstractValue, core.Primitive, core.Trace, core.Tracer),
+    *(core.DebugInfo, inspect.Signature, getattr(pjit, "InferParamsCacheEntry", type)),
 )
 _JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
 _MAX_SCANNED = 200_000
@@ -84,6 +87,11 @@ def carried_along(work: Callable[[], T]) -> Callable[[], T]:
     return run
 
 
+def trace_context() -> object:
+    """All that this thread's context managers add to the keys of JAX's own memos."""
+    return config.trace_context()
+
+
 def memoized_callables() -> list[object] | None:
     """The callables that JAX holds a trace of, or holds as static arguments; None if too many.
 
@@ -95,20 +103,34 @@ def memoized_callables() -> list[object] | None:
         if _TRACE_CACHES.search(name) or type(store) is weakref.WeakKeyDictionary:
             level.append(store)
     found: list[object] = []
-    seen: set[int] = set()
+    seen: dict[int, object] = {}
     for _ in range(16):
-        referents = (
-            item() if type(item) is weakref.ref else item for item in gc.get_referents(*level)
-        )
-        fresh = {id(item): item for item in referents if id(item) not in seen}
-        seen.update(fresh)
+        met = _by_address(gc.get_referents(*level))
+        met |= _by_address([item() for item in met.values() if type(item) is weakref.ref])
+        fresh = [
+            item
+            for address, item in met.items()
+            if address not in seen and type(item) is not weakref.ref
+        ]
+        seen |= met
         if len(seen) > _MAX_SCANNED:
             return None
-        found += [item for item in fresh.values() if callable(item) and not _is(item, type)]
-        level = [item for item in fresh.values() if not _is(item, _NOT_KEYS)]
+        callables = [item for item in filter(callable, fresh) if not issubclass(type(item), type)]
+        found += callables
+        level = list(itertools.compress(fresh, map(_may_hold_keys, map(type, fresh))))
         # The key is often a wrapper that JAX made, as `fori_loop` does, around the user's function.
-        level += map(_closure_if_jaxs, fresh.values())
+        level += map(_closure_if_jaxs, callables)
     return found
+
+
+def _by_address(items: list[Any]) -> dict[int, Any]:
+    """Not by `id`, which is slow once there is an audit hook."""
+    return dict(zip(map(object.__hash__, items), items, strict=True))
+
+
+@functools.lru_cache(maxsize=1024)
+def _may_hold_keys(cls: Any) -> bool:
+    return not issubclass(cls, _NOT_KEYS)
 
 
 def _closure_if_jaxs(value: Any) -> object:
@@ -116,7 +138,3 @@ def _closure_if_jaxs(value: Any) -> object:
         _JAX_FOLDER
     )
     return value.__closure__ if is_jaxs else None
-
-
-def _is(value: object, classes: Any) -> bool:
-    return issubclass(type(value), classes)

@@ -221,6 +221,17 @@ def _note_phase(event: str, duration_secs: float, **details: str | int) -> None:
         _local.phases[_PHASES[event]] = (str(details.get("fun_name", "")), duration_secs)
 
 
+def with_phases(work: Callable[[], None]) -> Callable[[], None]:
+    """`work`, for another thread that is to compile what this one has just lowered."""
+    phases = dict(_local.phases)
+
+    def run() -> None:
+        _local.phases = phases
+        work()
+
+    return run
+
+
 def _take_phases(module_name: str) -> tuple[str, float, float]:
     """The function's name as its author spells it, and how long tracing and lowering just took."""
     phases, _local.phases = _local.phases, {}

@@ -93,14 +93,18 @@ def _surroundings(lowered: Lowered, unloaded: Any) -> Surroundings:
     return Surroundings(fields, lowered.out_tree, targets, callbacks, lowered.constants)
 
 
-def prepare_targets(around: Surroundings) -> None:
-    """Do what lowering would have done for the custom calls. Without it, LAPACK calls crash."""
+def require_targets(around: Surroundings) -> None:
+    """Raise Declined unless the custom calls are registered, as lowering would have seen to."""
     if needed := set(filter(_RUNTIME_TARGETS.fullmatch, around.targets)):
         platforms = ["cpu"] if around.backend.platform == "cpu" else ["CUDA", "ROCM"]
         for platform in platforms:
             needed -= xla_client.custom_call_targets(platform).keys()
         if needed:
             raise Declined(f"the custom call {min(needed)!r} is not registered yet")
+
+
+def prepare_targets(around: Surroundings) -> None:
+    """What else lowering would have done before the first run. Without it, LAPACK calls crash."""
     if any(target.startswith("lapack_") or "solver_" in target for target in around.targets):
         linalg.initialize_lapack()
 

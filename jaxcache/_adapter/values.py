@@ -145,18 +145,27 @@ def registered_rules() -> Iterator[tuple[Any, Any]]:
     yield from list(tree_util._registry.items())
 
 
-def functions_in_rule(rule: Any, depth: int = 4) -> Iterator[types.FunctionType]:
+def functions_in_rule(rule: Any) -> list[types.FunctionType]:
     """The functions inside the wrappers that JAX's registration helpers put around a rule."""
-    inner: Any = ()
-    if type(rule) is types.FunctionType:
-        yield rule
-        cells = zip(rule.__code__.co_freevars, rule.__closure__ or (), strict=True)
-        inner = [cell.cell_contents for name, cell in cells if name in ("fun", "abstract_eval")]
-    elif type(rule) is functools.partial:
-        inner = (rule.func, *rule.args)
-    elif isinstance(rule, tuple):
-        inner = rule
-    elif type(rule) is mlir.LoweringRuleEntry:
-        inner = (rule.rule,)
-    for item in inner if depth else ():
-        yield from functions_in_rule(item, depth - 1)
+    found = []
+    parts = [(rule, 4)]
+    for part, depth in parts:
+        inner: Any
+        cls = type(part)
+        if cls is types.FunctionType:
+            found.append(part)
+            if not part.__closure__:
+                continue
+            cells = zip(part.__code__.co_freevars, part.__closure__, strict=True)
+            inner = [cell.cell_contents for name, cell in cells if name in ("fun", "abstract_eval")]
+        elif cls is functools.partial:
+            inner = (part.func, *part.args)
+        elif cls is mlir.LoweringRuleEntry:
+            inner = (part.rule,)
+        elif issubclass(cls, tuple):
+            inner = part
+        else:
+            continue
+        for item in inner if depth else ():
+            parts.append((item, depth - 1))
+    return found

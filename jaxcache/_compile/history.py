@@ -1,5 +1,7 @@
 """The programs stored for each function name, kept to say why a new one missed."""
 
+import contextlib
+import functools
 import hashlib
 from typing import NamedTuple
 
@@ -26,17 +28,55 @@ class Record(NamedTuple):
     """What made it miss, if that has a cure: an argument's name, or a constant."""
 
 
+class History:
+    """One function's records. New ones are written with the journal, since misses come in runs."""
+
+    def __init__(self, store: Store, function: str) -> None:
+        self._store = store
+        self._name = f"{hashlib.sha256(ascii(function).encode()).hexdigest()}.history"
+        self._function = function
+        self._unwritten: list[Record] = []
+
+    def read(self) -> tuple[list[Record], list[str]]:
+        """The records, and the start of many more keys. The newest come first."""
+        unwritten = self._unwritten[::-1]
+        found = self._store.get(self._name).entry
+        rows, keys = entry.unpack(found.payload()) if found else ([], [])
+        records: dict[str, Record] = {}
+        for record in (*unwritten, *(Record(*row[: len(Record._fields)]) for row in rows)):
+            records.setdefault(record.key, record)
+        keys = list(dict.fromkeys([*(record.key[:12] for record in unwritten), *keys]))
+        return list(records.values())[:_PROGRAMS_KEPT], keys[:_KEYS_KEPT]
+
+    def add(self, record: Record, function: str) -> None:
+        self._function = function
+        self._unwritten.append(record)
+        self._store.journal.at_next_flush(self._write)
+
+    def _write(self) -> None:
+        count = len(self._unwritten)
+        with contextlib.suppress(Exception):  # It runs in the background, and only explains.
+            records, keys = self.read()
+            room = 1 + _ARGUMENTS_KEPT // max(1, len(records[0].arguments))
+            payload = entry.pack([records[:room], keys])
+            self._store.put(self._name, {"function": self._function}, payload)
+        del self._unwritten[:count]
+
+
+_history_of = functools.lru_cache(maxsize=1024)(History)
+
+
 class Miss:
     """A program that is not stored, against the nearest one that was."""
 
     def __init__(self, store: Store, request: Request, key: str, parts: dict[str, str]) -> None:
         self._store = store
         self._function = request.function
-        self._name = hashlib.sha256(ascii(letters(request.function)).encode()).hexdigest()
+        self._history = _history_of(store, letters(request.function))
         self._text = outline.text(request.module)
         self._new = Record(key, parts, outline.arguments(request.module))
         self.advice = ""
-        records, keys = self._read()
+        records, keys = self._history.read()
         if key[:12] in keys:
             self.reason = "evicted"
         elif records:
@@ -44,12 +84,6 @@ class Miss:
             self._advise(records)
         else:
             self.reason = "not stored yet"
-
-    def _read(self) -> tuple[list[Record], list[str]]:
-        """The newest first."""
-        found = self._store.get(f"{self._name}.history").entry
-        records, keys = entry.unpack(found.payload()) if found else ([], [])
-        return [Record(*fields[: len(Record._fields)]) for fields in records], keys
 
     def _distance(self, old: Record) -> tuple[bool, int, int]:
         new = self._new
@@ -105,10 +139,4 @@ class Miss:
         }
 
     def remember(self) -> None:
-        records, keys = self._read()  # Again, since others may have added to it meanwhile.
-        new = self._new
-        room = min(_PROGRAMS_KEPT, 1 + _ARGUMENTS_KEPT // max(1, len(new.arguments)))
-        records = [new, *(old for old in records if old.key != new.key)][:room]
-        keys = list(dict.fromkeys([new.key[:12], *keys]))[:_KEYS_KEPT]
-        header = {"function": self._function}
-        self._store.put(f"{self._name}.history", header, entry.pack([records, keys]))
+        self._history.add(self._new, self._function)

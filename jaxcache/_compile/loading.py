@@ -1,7 +1,8 @@
 """From an exact key to a running executable."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
 from jaxcache._adapter import executables
@@ -26,15 +27,41 @@ def load_executable(
     remote: bool = True,
 ) -> Loaded | str:
     """The executable, or else what was wrong with its entry ("" if there was none)."""
+    return begin_loading(store, key, backend, devices, options, host_callbacks, remote)()
+
+
+def begin_loading(
+    store: Store,
+    key: str,
+    backend: Any,
+    devices: Sequence[Any],
+    options: Any,
+    host_callbacks: Sequence[Any],
+    remote: bool = True,
+    helper: Executor | None = None,
+) -> Callable[[], Loaded | str]:
+    """Read the entry, and return the rest of `load_executable`. A helper starts on that at once.
+
+    The helper gets only the part that needs no GIL. Each system call would wait its turn for it.
+    """
     start = time.perf_counter()
     entry, problem = store.get(entry_name(key), remote=remote)
     if entry is None:
-        return problem
-    try:
-        executable = executables.load(backend, entry.payload(), devices, options, host_callbacks)
-        compile_seconds = float(entry.header["compile_seconds"])
-    except Exception as error:
-        return store.drop(entry_name(key), f"failed to load ({describe_error(error)})")
-    # Kept compressed in memory, since the file may be evicted before anyone asks for the bytes.
-    executables.set_origin(executable, executables.Origin(key, entry.payload))
-    return Loaded(executable, compile_seconds, time.perf_counter() - start)
+        return lambda: problem
+
+    def load() -> Any:
+        return executables.load(backend, entry.payload(), devices, options, host_callbacks)
+
+    result = helper.submit(load).result if helper else load
+
+    def finish() -> Loaded | str:
+        try:
+            executable = result()
+            compile_seconds = float(entry.header["compile_seconds"])
+        except Exception as error:
+            return store.drop(entry_name(key), f"failed to load ({describe_error(error)})")
+        # Kept compressed in memory, since the file may be evicted before anyone asks for the bytes.
+        executables.set_origin(executable, executables.Origin(key, entry.payload))
+        return Loaded(executable, compile_seconds, time.perf_counter() - start)
+
+    return finish

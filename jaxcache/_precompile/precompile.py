@@ -86,7 +86,8 @@ def _check(f: object, signatures: list[Any], workers: object, executor: object) 
 def _run(
     store: Store, f: Any, given: list[Any], workers: int, executor: Executor | None
 ) -> list[Precompiled]:
-    from jaxcache._adapter import ambient, hosts
+    from jaxcache._adapter import hosts
+    from jaxcache._compile import activation
     from jaxcache._precompile.tasks import Target, Task
 
     target = Target.of(f)
@@ -113,7 +114,7 @@ def _run(
                 if task.report:
                     done()
                 else:
-                    work = ambient.carried_along(functools.partial(task.compile, delegate))
+                    work = activation.carried_along(functools.partial(task.compile, delegate))
                     pool.submit(work).add_done_callback(done)
             pool.shutdown()
         finally:  # After Ctrl-C, compiles that have begun here still end up in the cache.

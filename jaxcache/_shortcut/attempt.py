@@ -6,16 +6,17 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from jaxcache._adapter import executables, programs, stablehlo, toolchain
+from jaxcache._adapter import executables, stablehlo
 from jaxcache._adapter import values as jax_values
 from jaxcache._adapter.calls import Call
 from jaxcache._adapter.programs import Lowered, Program, Surroundings
-from jaxcache._compile.key import digest_of, entry_name
-from jaxcache._compile.loading import load_executable
+from jaxcache._compile.head_start import HeadStart
+from jaxcache._compile.key import entry_name
 from jaxcache._declined import Declined
 from jaxcache._events import Event
 from jaxcache._faults import CacheError, describe_error
 from jaxcache._shortcut import arrays, history, pickling, records
+from jaxcache._shortcut.following import Follower, hardware
 from jaxcache._shortcut.recorder import Recorder
 from jaxcache._shortcut.records import Found, GuardList
 from jaxcache._shortcut.subject import Subject
@@ -43,10 +44,10 @@ class Attempt:
         self._second: Lowered | None = None
         self._recorder: Any = None
         self._recorded: Any = None
+        self._found: Any = None
+        self._first_reason = ""
         with _no_garbage_collection():
             self._subject = self._step(lambda: Subject(function, jitted, call, depends_on))
-            self._found = self._subject and self._step(self._find)
-        self._first_reason = self.reason
 
     def _step(self, step: Callable[[], Any]) -> Any:
         """Whatever goes wrong with a shortcut costs a trace, and nothing more."""
@@ -60,14 +61,20 @@ class Attempt:
             self.reason = f"the shortcut failed ({describe_error(error)})"
         return None
 
-    def _find(self) -> Found:
-        found = records.find(self._store, self._subject)
-        if isinstance(found, str):
-            raise Declined(found or history.what_changed(self._store, self._subject))
-        return found
+    def _find(self, on_likely: Callable[[Found], None] | None = None) -> None:
+        def find() -> Found:
+            found = records.find(self._store, self._subject, on_likely)
+            if isinstance(found, str):
+                raise Declined(found or history.what_changed(self._store, self._subject))
+            return found
+
+        with _no_garbage_collection():
+            self._found = self._subject and self._step(find)
+        self._first_reason = self.reason
 
     def stored_key(self) -> str | None:
         """The key of the stored program that a valid shortcut leads to, if there is one."""
+        self._find()
         if not self._found or self._store.settings.verify:
             return None
         key = self._found.header["key"]
@@ -78,24 +85,16 @@ class Attempt:
         return key
 
     def follow(self) -> tuple[Program, Event] | None:
-        if self._found and self._store.settings.verify:
-            self.reason = "JAXCACHE_VERIFY is on"
+        if self._store.settings.verify:
+            self._find()
+            self.reason = "JAXCACHE_VERIFY is on" if self._found else self.reason
             return None
-        return self._found and self._step(self._load)
-
-    def _load(self) -> tuple[Program, Event]:
-        header = self._found.header
-        around = pickling.loads(self._found.payload, self._found.fingerprinter)
-        if _hardware(around) != header["hardware"]:
-            raise Declined("its shortcut is for other hardware")
-        programs.prepare_targets(around)
-        loaded = load_executable(
-            self._store, header["key"], around.backend, around.devices, None, around.host_callbacks
-        )
-        if isinstance(loaded, str):
-            self._store.remove(self._found.name)
-            raise Declined(loaded or "its program was evicted")
-        program = Program(around, loaded.executable)
+        with Follower(self._store) as follower:
+            self._find(follower.expect)
+            followed = self._found and self._step(lambda: follower.follow(self._found))
+        if not followed:
+            return None
+        (program, compile_seconds), header = followed, self._found.header
         spent = time.perf_counter() - self._start
         return program, Event(
             function=self._subject.name,
@@ -103,16 +102,18 @@ class Attempt:
             key=header["key"],
             started=self._started,
             load_seconds=spent,
-            seconds_saved=max(0.0, header["trace_seconds"] + loaded.compile_seconds - spent),
+            seconds_saved=max(0.0, header["trace_seconds"] + compile_seconds - spent),
         )
 
-    def trace(self) -> None:
-        """Trace and lower, and raise only what tracing raises."""
+    def trace(self, compiles_next: bool = False) -> None:
+        """Trace and lower. It raises only what tracing raises, or compiling if that comes next."""
         if self._subject and self._store.is_writable:
             self._recorder = self._step(lambda: Recorder(self._subject))
         self.lowered = self._recorder.record(self._lower) if self._recorder else self._lower()
         if self._recorder and self.lowered:
-            self._recorded = self._step(self._conclude)
+            with HeadStart(self.lowered) as head_start:
+                on_doubt = head_start.begin if compiles_next else lambda: None
+                self._recorded = self._step(lambda: self._conclude(on_doubt))
 
     def compile(self) -> str | None:
         """Compile what was lowered, through the cache, and leave a shortcut to its key."""
@@ -146,16 +147,18 @@ class Attempt:
         self.lower_seconds += time.perf_counter() - middle
         return lowered
 
-    def _conclude(self) -> GuardList:
+    def _conclude(self, on_doubt: Callable[[], None]) -> GuardList:
         recorder = self._recorder
         recorder.check()
         if doubt := recorder.reason_to_doubt():
+            first = _substance(self.lowered)  # Before the compiler gets the module.
+            on_doubt()
             try:
                 self._second = recorder.record_again(self._lower)
                 recorder.check()
             except Declined as reason:
                 raise Declined(f"{doubt}, and {reason}") from None
-            if _substance(self._second) != _substance(self.lowered):
+            if _substance(self._second) != first:
                 raise Declined(f"{doubt}, and a fresh trace gives another program")
         values = recorder.guards()
         return GuardList(tuple(values), tuple(values.values()), recorder.reader.hints)
@@ -166,7 +169,7 @@ class Attempt:
         payload = pickling.dumps(around, self._recorder.fingerprinter)
         header = {
             "key": key,
-            "hardware": _hardware(around),
+            "hardware": hardware(around),
             "trace_seconds": (self.trace_seconds + self.lower_seconds) / (2 if self._second else 1),
         }
         history.remember(self._store, self._subject, key)
@@ -175,7 +178,7 @@ class Attempt:
 
     def _verify(self, lowered: Lowered, key: str | None) -> None:
         around = self._step(lambda: pickling.loads(self._found.payload, self._found.fingerprinter))
-        if around is None or key is None or _hardware(around) != self._found.header["hardware"]:
+        if around is None or key is None or hardware(around) != self._found.header["hardware"]:
             return
         has_same_constants = _digests(lowered.constants) == _digests(around.constants)
         if key != self._found.header["key"] or not has_same_constants:
@@ -197,10 +200,6 @@ def _no_garbage_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def _hardware(around: Surroundings) -> str:
-    return digest_of(toolchain.environment_parts(around.backend, around.devices))
 
 
 def _digests(constants: list[Any]) -> list[bytes]:

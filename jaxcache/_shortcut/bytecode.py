@@ -172,6 +172,7 @@ _FLAGGED = {dis.opmap["LOAD_GLOBAL"]} | (
 )
 
 
+@functools.lru_cache(maxsize=8192)
 def global_chains(code: types.CodeType) -> Iterable[tuple[str, ...]]:
     """Each `name.a.b` that starts at a global. `dis` is too slow for all of a library's code."""
     names, raw = code.co_names, code.co_code

@@ -181,10 +181,11 @@ def _token(value: Any) -> object:
 
 
 def _holds_users_code(rule: object) -> bool:
-    places = ((f.__code__, f.__globals__) for f in jax_values.functions_in_rule(rule))
-    return any(
-        origins.of_code(*p) is origins.USER and not origins.is_boilerplate(*p) for p in places
-    )
+    for function in jax_values.functions_in_rule(rule):
+        place = function.__code__, function.__globals__
+        if origins.of_code(*place) is origins.USER and not origins.is_boilerplate(*place):
+            return True
+    return False
 
 
 def _users_rules() -> tuple[Any, ...]:

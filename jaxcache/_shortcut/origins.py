@@ -75,8 +75,7 @@ def of_module_name(name: object) -> Origin:
 def of_code(code: types.CodeType, namespace: dict[str, Any]) -> Origin:
     """Generated code, such as a dataclass's `__init__`, belongs to the module it was made for."""
     path = code.co_filename
-    is_generated = path.startswith("<") and not path.startswith("<frozen ")
-    if not is_generated:
+    if path[:1] != "<" or path.startswith("<frozen "):
         return of_file(path)
     # A mere copy of a library's globals, as `sympy.lambdify` makes, is not that library.
     return of_namespace(namespace) if address_of(namespace) else USER

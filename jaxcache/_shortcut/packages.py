@@ -51,14 +51,17 @@ def loaded_files(packages: Iterable[str]) -> dict[str, list[str]]:
 def identity(package: str, files: list[str], known: str = "") -> tuple[str, str]:
     """A digest of the files' content, and a hint that spares reading them again."""
     folders = _parent_folders(package)
+    prefixes = [os.path.join(folder, "") for folder in folders] or [""]
     paths, facts = [], []
     for file in files:
-        for folder in folders or [""]:
-            with contextlib.suppress(OSError):
-                status = os.stat(path := os.path.join(folder, file))
-                paths.append(path)
-                facts.append((file, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-                break
+        for prefix in prefixes:
+            try:
+                status = os.stat(path := file if os.path.isabs(file) else prefix + file)
+            except OSError:
+                continue
+            paths.append(path)
+            facts.append((file, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+            break
     now = time.time_ns()
     if any(_STARTED_NS < changed <= now for *_, changed in facts):
         raise Declined(f"the library {package} has changed on disk since this process started")

@@ -11,12 +11,12 @@ They are used before the program that they lead to, so LRU evicts them first, an
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from jaxcache._compile.key import entry_name
 from jaxcache._declined import Declined
-from jaxcache._faults import describe_error
+from jaxcache._faults import CacheError, describe_error
 from jaxcache._shortcut import guards
 from jaxcache._shortcut.fingerprint import Fingerprinter
 from jaxcache._shortcut.guards import Guard, Reader
@@ -65,35 +65,62 @@ def _shortcut_name(subject: Subject, guard_list: GuardList) -> str:
     return f"{hashlib.sha256(facts).hexdigest()}.shortcut"
 
 
-def find(store: Store, subject: Subject) -> Found | str:
-    """A shortcut that holds now, or why there is none ("" if the subject is new)."""
+def find(
+    store: Store, subject: Subject, on_likely: Callable[[Found], None] | None = None
+) -> Found | str:
+    """A shortcut that holds now, or why there is none ("" if the subject is new).
+
+    `on_likely` is told of a shortcut as soon as only guards that seldom change are left to read.
+    """
     reasons = []
     for recorded in _guard_lists(store, subject):
         reader = Reader(subject.fingerprinter.fork())
         reader.hints = dict(recorded.hints)
-        changed, values = "", []
+        changed, likely = "", None
+        values: list[str] = []
+        steady = next((i for i, guard in enumerate(recorded.guards) if guard[0] == "bindings"), -1)
         try:
-            for guard, old in zip(recorded.guards, recorded.values, strict=True):
+            for index, (guard, old) in enumerate(
+                zip(recorded.guards, recorded.values, strict=True)
+            ):
                 # Past a change the trace may take another path, so import nothing in its name.
                 if changed and guard[0] == "import":
                     raise Declined(changed)
+                if on_likely and index == steady:
+                    likely = _shortcut(store, subject, recorded, values, reader)
+                    if isinstance(likely, Found):
+                        on_likely(likely)
                 values.append(reader.read(guard, old))
                 if values[-1] != old and not changed:
                     changed = guards.describe_change(guard, old, values[-1])
+        except CacheError:
+            raise
         except Declined as reason:
             reasons.append(changed or str(reason))
             continue
         except Exception as error:
             reasons.append(changed or f"a guard could not be read ({describe_error(error)})")
             continue
-        name = _shortcut_name(subject, recorded._replace(values=tuple(values)))
-        entry, problem = store.get(name)
-        if entry is not None:
+        if likely is not None and tuple(values[steady:]) == recorded.values[steady:]:
+            found = likely
+        else:
+            found = _shortcut(store, subject, recorded, values, reader)
+        if isinstance(found, Found):
             if store.settings.remote and recorded not in _guard_lists(store, subject, remote=False):
                 _add_guard_list(store, subject, recorded._replace(hints=reader.hints), remote=False)
-            return Found(name, entry.header, entry.payload(), reader.fingerprinter)
-        reasons.append(problem or changed or "its shortcut was evicted")
+            return found
+        reasons.append(found or changed or "its shortcut was evicted")
     return reasons[0] if reasons else ""
+
+
+def _shortcut(
+    store: Store, subject: Subject, recorded: GuardList, values: list[str], reader: Reader
+) -> Found | str:
+    """The shortcut for these values, with the recorded ones for any that are not yet read."""
+    guard_list = recorded._replace(values=(*values, *recorded.values[len(values) :]))
+    name = _shortcut_name(subject, guard_list)
+    entry, problem = store.get(name)
+    return Found(name, entry.header, entry.payload(), reader.fingerprinter) if entry else problem
 
 
 def save(

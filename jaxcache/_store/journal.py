@@ -10,6 +10,7 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 from jaxcache import _runs
@@ -65,15 +66,28 @@ class Journal:
         self._pid = 0
 
     def add(self, event: Event) -> None:
+        self._start_in_this_process()
+        self._pending.append(event)
+        self._flush_soon()
+
+    def at_next_flush(self, write_note: Callable[[], None]) -> None:
+        """For another note that is too often changed to be written each time."""
+        self._start_in_this_process()
+        self._other_notes[write_note] = None
+        self._flush_soon()
+
+    def _start_in_this_process(self) -> None:
         if self._pid != os.getpid():
             self._lock = threading.Lock()
             self._pending: list[Event] = []
+            self._other_notes: dict[Callable[[], None], None] = {}
             self._timer: threading.Timer | None = None
             self._pid = os.getpid()
             with contextlib.suppress(OSError):
                 self._directory.layout.prepare()
             run_at_exit(self.flush)
-        self._pending.append(event)
+
+    def _flush_soon(self) -> None:
         if self._timer is None:
             self._timer = timer = threading.Timer(_DELAY, self.flush)
             timer.daemon = True
@@ -91,6 +105,8 @@ class Journal:
             with contextlib.suppress(OSError, OverflowError):
                 # Raises if the cache was removed, as a temporary one is. It must stay gone.
                 self._directory.layout.inspect()
+                while self._other_notes:
+                    self._other_notes.popitem()[0]()
                 for _ in attempts(_PATIENCE, longest_pause=0.01) if events else ():
                     if lock := self._directory.try_lock(NAME):
                         try:

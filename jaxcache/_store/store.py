@@ -39,6 +39,7 @@ class Store:
         self.journal = Journal(settings)
         self._layers = [Directory(path, 0) for path in settings.layers]
         self._sharing = Sharing(settings) if settings.remote else None
+        self._has_made_xla_folder = False
         if not (settings.readonly or settings.disable):
             # A directory that we cannot write is only worth a warning once there is a miss.
             with contextlib.suppress(OSError):
@@ -241,12 +242,15 @@ class Store:
     def xla_folder(self) -> str | None:
         """Where XLA may keep its autotuning results, if anywhere."""
         layout = self.directory.layout
+        if self._has_made_xla_folder and os.access(layout.xla, os.W_OK):
+            return layout.xla
         try:
             if not self.is_writable:
                 layout.inspect()
                 return layout.xla if os.path.isdir(layout.xla) else None
             layout.prepare()
             layout.make_folder(layout.xla)
+            self._has_made_xla_folder = True
         except OSError:
             return None
         return layout.xla if os.access(layout.xla, os.W_OK) else None
