@@ -32,7 +32,8 @@ if sys.argv[1] == "serial":
     for signature in signatures:
         jax.jit(attend).lower(*signature).compile()
 else:
-    assert not any(report.error for report in jaxcache.precompile(attend, signatures))
+    f = jaxcache.cached_jit(attend, skip_tracing=sys.argv[1] == "with shortcuts")
+    assert not any(report.error for report in jaxcache.precompile(f, signatures))
 print(time.perf_counter() - start)
 """
 
@@ -40,17 +41,15 @@ print(time.perf_counter() - start)
 def compare_precompile(repeats):
     times = collections.defaultdict(list)
     for _ in range(repeats):
-        for mode in ("serial", "precompile"):
+        for mode in ("serial", "with shortcuts", "without shortcuts"):
             with tempfile.TemporaryDirectory() as cache:
                 output = subprocess.check_output([sys.executable, "-c", LENGTHS, mode, cache])
             times[mode].append(float(output))
-    serial, parallel = map(statistics.median, times.values())
-    header = ["serial loop (s)", "precompile (s)", "speed-up, at least 1.15"]
-    table(
-        "32 lengths of an attention model",
-        header,
-        [[serial, parallel, at_least(serial / parallel, 1.15)]],
-    )
+    medians = {mode: statistics.median(each) for mode, each in times.items()}
+    serial = medians.pop("serial")
+    rows = [[mode, serial, ours, at_least(serial / ours, 1.15)] for mode, ours in medians.items()]
+    header = ["", "serial loop (s)", "precompile (s)", "speed-up, at least 1.15"]
+    table("32 lengths of an attention model", header, rows)
 
 
 def compare_remotes(workload, repeats, scratch, port):
