@@ -13,8 +13,8 @@ thread = _Local()
 
 
 @contextlib.contextmanager
-def own_work() -> Iterator[None]:
-    outer, thread.is_own_work = thread.is_own_work, True
+def own_work(is_own: bool = True) -> Iterator[None]:
+    outer, thread.is_own_work = thread.is_own_work, is_own
     try:
         yield
     finally:

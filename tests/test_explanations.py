@@ -104,6 +104,16 @@ def test_misses_within_a_process_and_their_cures(project):
     assert re.search(r"jaxcache miss shapes .*f32\[3\] -> f32\[4\]\. It keeps missing", run.stderr)
 
 
+def test_a_worker_that_is_ended_without_warning_still_explains_the_next_miss(project):
+    project.script("""
+        def f(x): return x * 2
+        cached_jit(f)(np.ones(int(sys.argv[1]), "float32"))
+        if sys.argv[1] == "2": os._exit(0)
+    """)
+    project.run("main.py", 2)
+    assert events_of(project.run("main.py", 3))[0].reason == "argument x: f32[2] -> f32[3]"
+
+
 def test_an_evicted_program_says_so(project):
     project.script("""
         jaxcache.initialize_cache(max_cache_size_bytes="100KB")

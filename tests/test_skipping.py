@@ -264,33 +264,15 @@ def test_another_threads_random_numbers_do_not_count_but_a_librarys_do(project):
     assert "random" not in innocent and "global random generator" in drawing
 
 
-def test_a_load_that_began_before_the_last_guard_is_dropped_if_that_has_changed(project):
-    project.script("""
-        if os.environ["PATCH"] == "1":
-            jnp.sin = jnp.cos
-        show(cached_jit(lambda x: jnp.sin(x))(1.0))
-    """)
-    first, patched, again = (project.run(PATCH=patch) for patch in (0, 1, 0))
-    assert "[0.5403" in str(patched.shown)
-    assert "[0.8414" in str(first.shown)
-    assert again.shown == first.shown
-    assert (patched.traces_skipped, patched.hits, again.traces_skipped) == (0, 0, 1)
-
-
-def test_a_compile_beside_a_second_trace_happens_once_and_raises_as_usual(project):
-    cold, warm = project.cold_and_warm("""
-        def helper(x):
-            print("tracing")
-            return x * 2
-        jax.eval_shape(helper, 1.0)  # JAX keeps this trace, so the next one is in doubt.
-        def f(x): return helper(x)
+def test_an_unhashable_class_in_another_functions_memo_does_not_count(project):
+    _, warm = project.cold_and_warm("""
+        class Unhashable(type):
+            def __eq__(cls, other): return cls is other
+        class Holder:
+            def __init__(self): self.part = Unhashable("Part", (), {})()
+        other, holder = jax.jit(lambda x, holder: x, static_argnums=1), Holder()
+        other(1.0, holder)
+        def f(x): return x * 2
         show(cached_jit(f)(1.0))
-        def refused(x): return helper(x)
-        try:
-            cached_jit(refused, compiler_options={"xla_no_such_option": True})(1.0)
-        except Exception as error:
-            show((type(error).__name__, "xla_no_such_option" in str(error)))
     """)
-    assert cold.stdout.count("tracing") == 5
-    assert (outcomes(cold), outcomes(warm)) == (["miss"], ["skipped"])
-    assert cold.shown[1][-1] == "[1]True"
+    assert outcomes(warm) == ["skipped"]

@@ -1,7 +1,6 @@
 """The state of JAX that any trace may read: options, context managers, and its own memos."""
 
 import contextlib
-import functools
 import gc
 import inspect
 import itertools
@@ -87,11 +86,6 @@ def carried_along(work: Callable[[], T]) -> Callable[[], T]:
     return run
 
 
-def trace_context() -> object:
-    """All that this thread's context managers add to the keys of JAX's own memos."""
-    return config.trace_context()
-
-
 def memoized_callables() -> list[object] | None:
     """The callables that JAX holds a trace of, or holds as static arguments; None if too many.
 
@@ -117,7 +111,7 @@ def memoized_callables() -> list[object] | None:
             return None
         callables = [item for item in filter(callable, fresh) if not issubclass(type(item), type)]
         found += callables
-        level = list(itertools.compress(fresh, map(_may_hold_keys, map(type, fresh))))
+        level = _that_may_hold_keys(fresh)
         # The key is often a wrapper that JAX made, as `fori_loop` does, around the user's function.
         level += map(_closure_if_jaxs, callables)
     return found
@@ -128,9 +122,11 @@ def _by_address(items: list[Any]) -> dict[int, Any]:
     return dict(zip(map(object.__hash__, items), items, strict=True))
 
 
-@functools.lru_cache(maxsize=1024)
-def _may_hold_keys(cls: Any) -> bool:
-    return not issubclass(cls, _NOT_KEYS)
+def _that_may_hold_keys(items: list[Any]) -> list[Any]:
+    """Classes go by address too, since a metaclass may hash them in its own way, or not at all."""
+    classes = list(map(type, items))
+    holders = {at for at, cls in _by_address(classes).items() if not issubclass(cls, _NOT_KEYS)}
+    return list(itertools.compress(items, map(holders.__contains__, map(object.__hash__, classes))))
 
 
 def _closure_if_jaxs(value: Any) -> object:

@@ -20,6 +20,7 @@ _COMPILING = {
         "_is_executable_in_cache": "backend cache_key",
         "_cache_read": "module_name cache_key compile_options",
         "_cache_write": "cache_key compile_time_secs module_name backend executable",
+        "backend_compile_and_load": "",
         "_compile_and_share_module": "backend computation executable_devices compile_options "
         "host_callbacks global_client module_name cache_key first_process_id",
         "get_compile_options": "num_replicas num_partitions device_assignment",

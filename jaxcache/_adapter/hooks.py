@@ -62,6 +62,9 @@ class Handler(contextlib.AbstractContextManager[Any], Protocol):
     def load(self, key: str, options: Any) -> tuple[Any, float] | None:
         """The executable and the seconds it took to compile."""
 
+    def compile(self, xla: Callable[[], Any]) -> Any:
+        """The result of `xla`, which is the compiler's own work."""
+
     def store(
         self, key: str, executable: Any, compile_seconds: float, payload: bytes | None = None
     ) -> bool:
@@ -95,6 +98,8 @@ def install(handler_for: Callable[[Request], Handler | None]) -> None:
     _redirect("_is_executable_in_cache", lambda handler, backend, key: handler.contains(key))
     _redirect("_cache_read", _read)
     _redirect("_cache_write", _write)
+    xla = compiler.backend_compile_and_load
+    _redirect("backend_compile_and_load", functools.partial(_compile, xla))
     share = compiler._compile_and_share_module
     _redirect("_compile_and_share_module", functools.partial(_share, share))
     original = compiler.compile_or_get_cached
@@ -127,7 +132,8 @@ def install(handler_for: Callable[[Request], Handler | None]) -> None:
         request = Request(
             function, backend, computation, executable_devices, host_callbacks, *seconds
         )
-        outer, _local.handler = _local.handler, handler_for(request)
+        outer = _local.handler, _local.key  # One compile can run inside another.
+        _local.handler = handler_for(request)
         try:
             if _local.handler is None:
                 return run()
@@ -135,7 +141,7 @@ def install(handler_for: Callable[[Request], Handler | None]) -> None:
                 compilation_cache.is_cache_used(backend)  # For its monitoring event.
                 return _run_with_autotune_folder(run, compile_options, *handler.autotune_folder())
         finally:
-            _local.handler = outer
+            _local.handler, _local.key = outer
 
     compiler.compile_or_get_cached = compile_or_get_cached
 
@@ -164,6 +170,10 @@ def _key(
 def _read(handler: Handler, name: str, key: str, options: Any, *_: Any) -> tuple[Any, Any]:
     _local.key = key
     return handler.load(key, options) or (None, None)
+
+
+def _compile(original: Any, handler: Handler, *args: Any, **kwargs: Any) -> Any:
+    return handler.compile(lambda: original(*args, **kwargs))
 
 
 def _write(
@@ -219,17 +229,6 @@ def _run_with_autotune_folder(
 def _note_phase(event: str, duration_secs: float, **details: str | int) -> None:
     if event in _PHASES:
         _local.phases[_PHASES[event]] = (str(details.get("fun_name", "")), duration_secs)
-
-
-def with_phases(work: Callable[[], None]) -> Callable[[], None]:
-    """`work`, for another thread that is to compile what this one has just lowered."""
-    phases = dict(_local.phases)
-
-    def run() -> None:
-        _local.phases = phases
-        work()
-
-    return run
 
 
 def _take_phases(module_name: str) -> tuple[str, float, float]:

@@ -59,14 +59,6 @@ def covering(publish: Callable[[Event], None], delegate: Delegate | None = None)
         _local.publish, _local.delegate = outer
 
 
-def carried_along(work: Callable[[], None]) -> Callable[[], None]:
-    """`work`, for another thread to compile as this one would."""
-    from jaxcache._adapter import ambient  # It needs more of JAX than caching compiles does.
-
-    work = hooks.with_phases(ambient.carried_along(work))
-    return covering(_local.publish, _local.delegate)(work) if _local.publish else work
-
-
 def adopt(function: str) -> None:
     """Cache programs of this name from now on.
 

@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from jaxcache import _own_work
+from jaxcache import _background, _own_work
 from jaxcache._adapter import executables, stablehlo, toolchain
 from jaxcache._adapter.hooks import Request
-from jaxcache._compile import agreement, carried
+from jaxcache._compile import agreement, carried, head_start
 from jaxcache._compile.history import Miss
 from jaxcache._compile.key import digest_of, entry_name
 from jaxcache._compile.loading import Loaded, load_executable
@@ -35,6 +35,7 @@ class Compilation:
         self._delegate = delegate
         self._miss: Miss | None = None
         self._held = contextlib.ExitStack()
+        self._xla_seconds = 0.0
         self._canonical: bytes | None = None
         self._parts: dict[str, dict[str, str]] = {}
         self._event = Event(
@@ -155,11 +156,29 @@ class Compilation:
         self.store(key, executable, seconds, payload)
         return executable, seconds
 
+    def compile(self, xla: Callable[[], Any]) -> Any:
+        # A program that bypasses the cache may call the user's Python from inside XLA.
+        is_pure = self._event.key and self._event.outcome != "bypass"
+        # Hosts must compile in one order, and the work may hold compiles of its own.
+        if not is_pure or self._request.spans_hosts or not (work := head_start.take_work()):
+            return xla()
+
+        def timed() -> Any:
+            start = time.perf_counter()
+            executable = xla()
+            self._xla_seconds = time.perf_counter() - start
+            return executable
+
+        finish = _background.begin(timed)
+        with _own_work.own_work(False):
+            work()
+        return finish()
+
     def store(
         self, key: str, executable: Any, compile_seconds: float, payload: bytes | None = None
     ) -> bool:
         request, store = self._request, self._store
-        self._event.compile_seconds = compile_seconds
+        self._event.compile_seconds = compile_seconds = self._xla_seconds or compile_seconds
         executables.set_origin(executable, executables.Origin(key, _giving(payload)))
         if not store.is_writable:
             return False
@@ -185,7 +204,7 @@ class Compilation:
         }
         is_stored = store.put(entry_name(key), header, payload)
         if is_stored and self._miss:
-            self._miss.remember()
+            self._miss.remember(compile_seconds)
         return is_stored
 
 

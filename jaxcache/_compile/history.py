@@ -18,6 +18,7 @@ _PROGRAMS_KEPT, _ARGUMENTS_KEPT, _KEYS_KEPT = 32, 10_000, 2000
 _MAX_TEXT_BYTES = 2**21
 _MISSES_BEFORE_ADVICE = 3
 _CONSTANT = "a constant"
+_QUICK_COMPILE = 0.25  # seconds
 
 
 class Record(NamedTuple):
@@ -29,13 +30,14 @@ class Record(NamedTuple):
 
 
 class History:
-    """One function's records. New ones are written with the journal, since misses come in runs."""
+    """One function's records. A run of quick misses is written with the journal, all at once."""
 
     def __init__(self, store: Store, function: str) -> None:
         self._store = store
         self._name = f"{hashlib.sha256(ascii(function).encode()).hexdigest()}.history"
         self._function = function
         self._unwritten: list[Record] = []
+        self._is_first = True
 
     def read(self) -> tuple[list[Record], list[str]]:
         """The records, and the start of many more keys. The newest come first."""
@@ -48,19 +50,25 @@ class History:
         keys = list(dict.fromkeys([*(record.key[:12] for record in unwritten), *keys]))
         return list(records.values())[:_PROGRAMS_KEPT], keys[:_KEYS_KEPT]
 
-    def add(self, record: Record, function: str) -> None:
+    def add(self, record: Record, function: str, compile_seconds: float) -> None:
         self._function = function
         self._unwritten.append(record)
-        self._store.journal.at_next_flush(self._write)
+        if self._is_first or compile_seconds > _QUICK_COMPILE:  # A worker may be ended unwarned.
+            self._is_first = False
+            self._write()
+        else:
+            self._store.journal.at_next_flush(self._write)
 
     def _write(self) -> None:
-        count = len(self._unwritten)
-        with contextlib.suppress(Exception):  # It runs in the background, and only explains.
+        written = list(self._unwritten)
+        with contextlib.suppress(Exception):  # It may run in the background, and only explains.
             records, keys = self.read()
             room = 1 + _ARGUMENTS_KEPT // max(1, len(records[0].arguments))
             payload = entry.pack([records[:room], keys])
             self._store.put(self._name, {"function": self._function}, payload)
-        del self._unwritten[:count]
+        for record in written:
+            with contextlib.suppress(ValueError):  # Another thread has written it too.
+                self._unwritten.remove(record)
 
 
 _history_of = functools.lru_cache(maxsize=1024)(History)
@@ -138,5 +146,5 @@ class Miss:
             "text": text if len(text) <= _MAX_TEXT_BYTES else b"",
         }
 
-    def remember(self) -> None:
-        self._history.add(self._new, self._function)
+    def remember(self, compile_seconds: float) -> None:
+        self._history.add(self._new, self._function, compile_seconds)

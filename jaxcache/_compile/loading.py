@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
+from jaxcache import _background
 from jaxcache._adapter import executables
 from jaxcache._compile.key import entry_name
 from jaxcache._faults import describe_error
@@ -38,11 +38,11 @@ def begin_loading(
     options: Any,
     host_callbacks: Sequence[Any],
     remote: bool = True,
-    helper: Executor | None = None,
+    in_background: bool = False,
 ) -> Callable[[], Loaded | str]:
-    """Read the entry, and return the rest of `load_executable`. A helper starts on that at once.
+    """Read the entry, and return the rest of `load_executable`, which may start `in_background`.
 
-    The helper gets only the part that needs no GIL. Each system call would wait its turn for it.
+    That is only the part that needs no GIL. Each system call would wait its turn for it.
     """
     start = time.perf_counter()
     entry, problem = store.get(entry_name(key), remote=remote)
@@ -52,7 +52,7 @@ def begin_loading(
     def load() -> Any:
         return executables.load(backend, entry.payload(), devices, options, host_callbacks)
 
-    result = helper.submit(load).result if helper else load
+    result = _background.begin(load) if in_background else load
 
     def finish() -> Loaded | str:
         try:

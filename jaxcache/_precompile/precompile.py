@@ -8,7 +8,8 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent import futures
+from concurrent.futures import Executor
 from typing import Any
 
 from jaxcache._adapter import compat
@@ -86,8 +87,7 @@ def _check(f: object, signatures: list[Any], workers: object, executor: object) 
 def _run(
     store: Store, f: Any, given: list[Any], workers: int, executor: Executor | None
 ) -> list[Precompiled]:
-    from jaxcache._adapter import hosts
-    from jaxcache._compile import activation
+    from jaxcache._adapter import ambient, hosts
     from jaxcache._precompile.tasks import Target, Task
 
     target = Target.of(f)
@@ -100,7 +100,7 @@ def _run(
     stopped = threading.Event()
     delegate = functools.partial(_submit, executor, stopped) if executor else None
     room = threading.Semaphore(workers + 1)  # Lowered programs are large, so few may wait.
-    pool = ThreadPoolExecutor(workers, "jaxcache-precompile", stop_waiting.set, (stopped,))
+    pool = futures.ThreadPoolExecutor(workers, "jaxcache-precompile", stop_waiting.set, (stopped,))
     with _progress(getattr(f, "__name__", "function"), len(tasks)) as advance:
 
         def done(_: object = None) -> None:
@@ -114,7 +114,7 @@ def _run(
                 if task.report:
                     done()
                 else:
-                    work = activation.carried_along(functools.partial(task.compile, delegate))
+                    work = ambient.carried_along(functools.partial(task.compile, delegate))
                     pool.submit(work).add_done_callback(done)
             pool.shutdown()
         finally:  # After Ctrl-C, compiles that have begun here still end up in the cache.

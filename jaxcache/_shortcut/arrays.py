@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures  # Its pool cannot be imported once the process is exiting.
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ def content_digest(array: np.ndarray[Any, Any]) -> bytes:
 
     starts = range(0, array.size if array.itemsize else 0, step)
     if len(starts) > 2:
-        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        with futures.ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
             pieces = list(pool.map(piece, starts))
     else:
         pieces = list(map(piece, starts))

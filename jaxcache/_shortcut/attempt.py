@@ -10,7 +10,7 @@ from jaxcache._adapter import executables, stablehlo
 from jaxcache._adapter import values as jax_values
 from jaxcache._adapter.calls import Call
 from jaxcache._adapter.programs import Lowered, Program, Surroundings
-from jaxcache._compile.head_start import HeadStart
+from jaxcache._compile import head_start
 from jaxcache._compile.key import entry_name
 from jaxcache._declined import Declined
 from jaxcache._events import Event
@@ -41,6 +41,7 @@ class Attempt:
         self.trace_seconds = self.lower_seconds = 0.0
         self.lowered: Lowered | None = None
         self.has_left_shortcut = False
+        self._first: tuple[Any, ...] = ()
         self._second: Lowered | None = None
         self._recorder: Any = None
         self._recorded: Any = None
@@ -89,9 +90,9 @@ class Attempt:
             self._find()
             self.reason = "JAXCACHE_VERIFY is on" if self._found else self.reason
             return None
-        with Follower(self._store) as follower:
-            self._find(follower.expect)
-            followed = self._found and self._step(lambda: follower.follow(self._found))
+        follower = Follower(self._store)
+        self._find(follower.expect)
+        followed = self._found and self._step(lambda: follower.follow(self._found))
         if not followed:
             return None
         (program, compile_seconds), header = followed, self._found.header
@@ -110,10 +111,17 @@ class Attempt:
         if self._subject and self._store.is_writable:
             self._recorder = self._step(lambda: Recorder(self._subject))
         self.lowered = self._recorder.record(self._lower) if self._recorder else self._lower()
-        if self._recorder and self.lowered:
-            with HeadStart(self.lowered) as head_start:
-                on_doubt = head_start.begin if compiles_next else lambda: None
-                self._recorded = self._step(lambda: self._conclude(on_doubt))
+        if not (self._recorder and self.lowered) or (doubt := self._step(self._doubt)) is None:
+            return
+
+        def conclude() -> None:
+            self._recorded = self._step(lambda: self._conclude(doubt))
+
+        if doubt and compiles_next:
+            with head_start.before(conclude):
+                self.lowered.compile()
+        else:
+            conclude()
 
     def compile(self) -> str | None:
         """Compile what was lowered, through the cache, and leave a shortcut to its key."""
@@ -147,18 +155,23 @@ class Attempt:
         self.lower_seconds += time.perf_counter() - middle
         return lowered
 
-    def _conclude(self, on_doubt: Callable[[], None]) -> GuardList:
+    def _doubt(self) -> str:
+        """Why a second trace is needed, if it is."""
+        self._recorder.check()
+        doubt = self._recorder.reason_to_doubt() or ""
+        if doubt:
+            self._first = _substance(self.lowered)  # Before the compiler gets the module.
+        return doubt
+
+    def _conclude(self, doubt: str) -> GuardList:
         recorder = self._recorder
-        recorder.check()
-        if doubt := recorder.reason_to_doubt():
-            first = _substance(self.lowered)  # Before the compiler gets the module.
-            on_doubt()
+        if doubt:
             try:
                 self._second = recorder.record_again(self._lower)
                 recorder.check()
             except Declined as reason:
                 raise Declined(f"{doubt}, and {reason}") from None
-            if _substance(self._second) != first:
+            if _substance(self._second) != self._first:
                 raise Declined(f"{doubt}, and a fresh trace gives another program")
         values = recorder.guards()
         return GuardList(tuple(values), tuple(values.values()), recorder.reader.hints)

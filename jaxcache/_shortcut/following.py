@@ -1,8 +1,6 @@
 """From a shortcut to a program that can be called."""
 
 from collections.abc import Callable
-from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import Self
 
 from jaxcache._adapter import programs, toolchain
 from jaxcache._adapter.programs import Program, Surroundings
@@ -22,18 +20,11 @@ class Follower:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._helper = ThreadPoolExecutor(1, "jaxcache-load")
         self._begun: dict[str, _Loading] = {}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._helper.shutdown()
 
     def expect(self, likely: Found) -> None:
         try:
-            self._begun[likely.name] = self._begin(likely, self._helper)
+            self._begun[likely.name] = self._begin(likely, in_background=True)
         except CacheError:
             raise
         except Exception:
@@ -49,13 +40,14 @@ class Follower:
             raise Declined(loaded or "its program was evicted")
         return Program(around, loaded.executable), loaded.compile_seconds
 
-    def _begin(self, found: Found, helper: Executor | None = None) -> _Loading:
+    def _begin(self, found: Found, in_background: bool = False) -> _Loading:
         around = pickling.loads(found.payload, found.fingerprinter)
         if hardware(around) != found.header["hardware"]:
             raise Declined("its shortcut is for other hardware")
         programs.require_targets(around)
         place = (around.backend, around.devices, None, around.host_callbacks)
-        return around, begin_loading(self._store, found.header["key"], *place, helper=helper)
+        key = found.header["key"]
+        return around, begin_loading(self._store, key, *place, in_background=in_background)
 
 
 def hardware(around: Surroundings) -> str:

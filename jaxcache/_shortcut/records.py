@@ -78,6 +78,7 @@ def find(
         reader.hints = dict(recorded.hints)
         changed, likely = "", None
         values: list[str] = []
+        guess: list[str] = []
         steady = next((i for i, guard in enumerate(recorded.guards) if guard[0] == "bindings"), -1)
         try:
             for index, (guard, old) in enumerate(
@@ -87,7 +88,8 @@ def find(
                 if changed and guard[0] == "import":
                     raise Declined(changed)
                 if on_likely and index == steady:
-                    likely = _shortcut(store, subject, recorded, values, reader)
+                    guess = values + _guess(recorded, steady, Reader(reader.fingerprinter))
+                    likely = _shortcut(store, subject, recorded, guess, reader)
                     if isinstance(likely, Found):
                         on_likely(likely)
                 values.append(reader.read(guard, old))
@@ -101,7 +103,7 @@ def find(
         except Exception as error:
             reasons.append(changed or f"a guard could not be read ({describe_error(error)})")
             continue
-        if likely is not None and tuple(values[steady:]) == recorded.values[steady:]:
+        if likely is not None and values == guess:
             found = likely
         else:
             found = _shortcut(store, subject, recorded, values, reader)
@@ -113,12 +115,16 @@ def find(
     return reasons[0] if reasons else ""
 
 
+def _guess(recorded: GuardList, start: int, reader: Reader) -> list[str]:
+    """The recorded values from `start` on, but for options: they often differ, and are cheap."""
+    rest = zip(recorded.guards[start:], recorded.values[start:], strict=True)
+    return [reader.read(guard, old) if guard[0] == "option" else old for guard, old in rest]
+
+
 def _shortcut(
     store: Store, subject: Subject, recorded: GuardList, values: list[str], reader: Reader
 ) -> Found | str:
-    """The shortcut for these values, with the recorded ones for any that are not yet read."""
-    guard_list = recorded._replace(values=(*values, *recorded.values[len(values) :]))
-    name = _shortcut_name(subject, guard_list)
+    name = _shortcut_name(subject, recorded._replace(values=tuple(values)))
     entry, problem = store.get(name)
     return Found(name, entry.header, entry.payload(), reader.fingerprinter) if entry else problem
 

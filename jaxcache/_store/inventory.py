@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from typing import Any
 
 from jaxcache._store import entry, eviction
@@ -43,7 +43,7 @@ def items_in(place: Place, secret: str) -> list[Item]:
     read = functools.partial(_item, place, secret)
     if isinstance(place, Directory):
         return list(map(read, files_in(place)))
-    with ThreadPoolExecutor(8) as pool:
+    with futures.ThreadPoolExecutor(8) as pool:
         return list(pool.map(read, files_in(place)))
 
 
