@@ -1,4 +1,4 @@
-"""A call into XLA in another thread, while this one runs Python. XLA needs no GIL."""
+"""One call in a thread of its own."""
 
 import contextlib
 import threading
@@ -11,8 +11,8 @@ T = TypeVar("T")
 _STACK_FOR_XLA = 2**23
 
 
-def begin(work: Callable[[], T]) -> Callable[[], T]:
-    """Start `work`, and return what waits for it. Without a fit thread, that does the work."""
+def in_thread(work: Callable[[], T], name: str, daemon: bool | None = None) -> Future[T]:
+    """Raises RuntimeError if no thread can be started."""
     future: Future[T] = Future()
 
     def run() -> None:
@@ -21,10 +21,15 @@ def begin(work: Callable[[], T]) -> Callable[[], T]:
         except BaseException as error:
             future.set_exception(error)
 
+    threading.Thread(target=run, name=name, daemon=daemon).start()
+    return future
+
+
+def begin(work: Callable[[], T]) -> Callable[[], T]:
+    """Start a call into XLA, and return what waits for it. With no fit thread, that calls it."""
     if stack_size := threading.stack_size():
         threading.stack_size(stack_size)  # Asking resets it.
     if threading.main_thread().is_alive() and not 0 < stack_size < _STACK_FOR_XLA:
         with contextlib.suppress(RuntimeError):  # The system refuses another thread.
-            threading.Thread(target=run, name="jaxcache-xla").start()
-            return future.result
+            return in_thread(work, "jaxcache-xla").result
     return work

@@ -12,7 +12,7 @@ from jaxcache._adapter.hooks import Request
 from jaxcache._compile import agreement, carried, head_start
 from jaxcache._compile.history import Miss
 from jaxcache._compile.key import digest_of, entry_name
-from jaxcache._compile.loading import Loaded, load_executable
+from jaxcache._compile.loading import Loaded, begin_loading
 from jaxcache._events import Event
 from jaxcache._faults import CacheError, describe_error
 from jaxcache._store.store import Store
@@ -120,13 +120,13 @@ class Compilation:
         arguments = (key, request.backend, request.devices, options, request.host_callbacks)
         # Hosts compile a shared program together, so one that waited for another would hang both.
         if request.spans_hosts or not store.is_writable:
-            return load_executable(store, *arguments)
-        first = load_executable(store, *arguments, remote=False)
+            return begin_loading(store, *arguments)()
+        first = begin_loading(store, *arguments, remote=False)()
         if isinstance(first, Loaded):
             return first
         # Under the lock, so that a crowd also downloads only once.
         self._held.enter_context(store.producing(entry_name(key), request.function))
-        second = load_executable(store, *arguments)
+        second = begin_loading(store, *arguments)()
         return second if isinstance(second, Loaded) else first or second
 
     def _agreed(self, key: str, found: Loaded | str) -> Loaded | str:

@@ -57,15 +57,19 @@ class History:
             self._is_first = False
             self._write()
         else:
-            self._store.journal.at_next_flush(self._write)
+            self._store.journal.at_next_flush(self._write_quietly)
+
+    def _write_quietly(self) -> None:
+        with contextlib.suppress(Exception):  # In the background, nobody could catch it.
+            self._write()
 
     def _write(self) -> None:
-        written = list(self._unwritten)
-        with contextlib.suppress(Exception):  # It may run in the background, and only explains.
-            records, keys = self.read()
-            room = 1 + _ARGUMENTS_KEPT // max(1, len(records[0].arguments))
-            payload = entry.pack([records[:room], keys])
-            self._store.put(self._name, {"function": self._function}, payload)
+        if not (written := list(self._unwritten)):
+            return
+        records, keys = self.read()
+        room = 1 + _ARGUMENTS_KEPT // max(1, len(written[-1].arguments))
+        payload = entry.pack([records[:room], keys])
+        self._store.put(self._name, {"function": self._function}, payload)
         for record in written:
             with contextlib.suppress(ValueError):  # Another thread has written it too.
                 self._unwritten.remove(record)

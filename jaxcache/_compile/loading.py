@@ -17,19 +17,6 @@ class Loaded(NamedTuple):
     load_seconds: float
 
 
-def load_executable(
-    store: Store,
-    key: str,
-    backend: Any,
-    devices: Sequence[Any],
-    options: Any,
-    host_callbacks: Sequence[Any],
-    remote: bool = True,
-) -> Loaded | str:
-    """The executable, or else what was wrong with its entry ("" if there was none)."""
-    return begin_loading(store, key, backend, devices, options, host_callbacks, remote)()
-
-
 def begin_loading(
     store: Store,
     key: str,
@@ -40,9 +27,9 @@ def begin_loading(
     remote: bool = True,
     in_background: bool = False,
 ) -> Callable[[], Loaded | str]:
-    """Read the entry, and return the rest of `load_executable`, which may start `in_background`.
+    """Read the entry. The result gives the executable, or what was wrong ("" if there was none).
 
-    That is only the part that needs no GIL. Each system call would wait its turn for it.
+    Only the part that needs no GIL goes `in_background`. Each system call would wait for it.
     """
     start = time.perf_counter()
     entry, problem = store.get(entry_name(key), remote=remote)

@@ -1,8 +1,6 @@
 """Runs a finished library beside `jax.jit`, and refuses it if they disagree."""
 
-import concurrent.futures
 import ctypes
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import Any, TypeVar
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcache._background import in_thread
 from jaxcache._native.interface import Interface, Parameter
 
 Array = np.ndarray[Any, Any]
@@ -151,15 +150,7 @@ def _call(
 
 
 def _within(seconds: float | None, work: Callable[..., T], *args: Any) -> T | None:
-    future: concurrent.futures.Future[T] = concurrent.futures.Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work(*args))
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
+    future = in_thread(lambda: work(*args), "jaxcache-check", daemon=True)
     try:
         return future.result(seconds)
     except TimeoutError:

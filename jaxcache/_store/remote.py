@@ -7,9 +7,9 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from jaxcache._background import in_thread
 from jaxcache._faults import describe_error
 from jaxcache._redaction import url_without_credentials, without_credentials
 from jaxcache._store import entry
@@ -144,16 +144,8 @@ class Remote:
     def _request(self, work: Callable[[], T], timeout: float | None = None) -> T:
         """Clients retry for minutes and cannot be interrupted, so a late one is left behind."""
         timeout = min(timeout or self.timeout, threading.TIMEOUT_MAX)
-        future: Future[T] = Future()
-
-        def run() -> None:
-            try:
-                future.set_result(work())
-            except Exception as error:
-                future.set_exception(error)
-
         try:
-            threading.Thread(target=run, name="jaxcache-remote", daemon=True).start()
+            future = in_thread(work, "jaxcache-remote", daemon=True)
             error = future.exception(timeout)
         except TimeoutError:
             raise RemoteError(f"no answer in {timeout:.3g} s (JAXCACHE_REMOTE_TIMEOUT)") from None
