@@ -1,4 +1,4 @@
-"""Each way in spares the trace and the compile, by JAX's log and XLA's dumps."""
+"""Each way in spares what it says, by JAX's log and XLA's dumps."""
 
 import functools
 import shutil
@@ -15,9 +15,16 @@ if __name__ == "__main__": test_f()
 """
 WAYS = {
     "one line": ("import jaxcache; jaxcache.initialize_cache()", "jax.jit", ""),
-    "decorator": ("import jaxcache", "jaxcache.cached_jit", ""),
     "run": ("", "jax.jit", "-m jaxcache run -- PYTHON"),
-    "pytest": ("", "jax.jit", "-m pytest -s --jaxcache"),
+    "pytest": ("", "jax.jit", "-m pytest -pno:logging -s --jaxcache"),
+    "skipping decorator": ("import jaxcache", "jaxcache.cached_jit", ""),
+    "skipping line": (
+        "import jaxcache; jaxcache.initialize_cache(skip_tracing=True)",
+        "jax.jit",
+        "",
+    ),
+    "skipping run": ("", "jax.jit", "-m jaxcache run --skip-tracing -- PYTHON"),
+    "skipping pytest": ("", "jax.jit", "-m pytest -pno:logging -s --jaxcache-skip-tracing"),
 }
 
 
@@ -27,11 +34,10 @@ def result(run):
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_the_second_run_and_another_machine_neither_trace_nor_compile(project, way):
+def test_later_runs_and_other_machines_do_not_compile_and_trace_unless_asked_not_to(project, way):
     set_up, jit, launcher = WAYS[way]
     project.write("main.py", PROGRAM.format(set_up=set_up, jit=jit))
     command = [project.python if word == "PYTHON" else word for word in launcher.split()]
-    command += ["-pno:logging"] * (way == "pytest")
     run = functools.partial(
         witnessed, project, *command, "main.py", JAXCACHE_REMOTE=project.root / "remote"
     )
@@ -39,5 +45,6 @@ def test_the_second_run_and_another_machine_neither_trace_nor_compile(project, w
     shutil.rmtree(project.cache)
     elsewhere = run()
     assert ("f" in cold.traced, cold.compiled) == (True, ["f"])
-    assert warm.traced == warm.compiled == elsewhere.traced == elsewhere.compiled == []
+    assert warm.compiled == elsewhere.compiled == []
+    assert warm.traced == elsewhere.traced == ([] if "skipping" in way else cold.traced)
     assert result(cold) == result(warm) == result(elsewhere) == result(run(JAXCACHE_DISABLE=1))

@@ -22,7 +22,7 @@ def initialize_cache(
     remote: str | os.PathLike[str] | None = None,
     skip_tracing: bool | None = None,
 ) -> None:
-    """From now on, cache every XLA compile in this process, and skip the traces that can be.
+    """From now on, cache every XLA compile in this process.
 
     It starts no backend, and may be called again: the last call's settings hold. An argument
     left at None is taken from its `JAXCACHE_*` variable, or else has its default.
@@ -38,7 +38,8 @@ def initialize_cache(
             same program. By default, 600.
         layers: Read-only cache directories, searched after the main one.
         remote: An fsspec URL, such as "s3://bucket/prefix", that machines share.
-        skip_tracing: If False, always trace, and only spare the compile.
+        skip_tracing: If True, every jit skips its trace when it can, as `cached_jit` does. If
+            False, not even `cached_jit` does.
 
     Raises:
         ValueError: An argument or a variable has a value that is not valid.
@@ -62,8 +63,8 @@ def initialize_cache(
     else:
         runtime.configure(settings)
         runtime.covers_everything = True
-        if store := runtime.store():
-            features.SKIPPING.check(store.settings.strict)
+        if runtime.store() and settings.skip_tracing:
+            features.SKIPPING.check(settings.strict, warns_if_too_new=True)
             runtime.hook_jax()
 
 

@@ -19,19 +19,25 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--no-jaxcache", action="store_false", dest="jaxcache", help="override the ini option"
     )
     parser.addini("jaxcache", purpose, type="bool", default=False)
+    purpose = "the same, and let every jit skip its trace when it can"
+    group.addoption("--jaxcache-skip-tracing", action="store_true", help=purpose)
+    parser.addini("jaxcache_skip_tracing", purpose, type="bool", default=False)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     option = config.getoption("jaxcache")
-    if config.getini("jaxcache") if option is None else option:
+    skips = config.getoption("jaxcache_skip_tracing") or config.getini("jaxcache_skip_tracing")
+    if (skips or config.getini("jaxcache")) if option is None else option:
         from jaxcache._api.autostart import _jaxcache_on_import
         from jaxcache._base import settings
 
         try:
-            settings.resolve()
+            is_undecided = settings.resolve().skip_tracing is None
         except ValueError as error:
             raise pytest.UsageError(str(error)) from None
         os.environ.update(runs.variables())
+        if skips and is_undecided:
+            os.environ["JAXCACHE_SKIP_TRACING"] = "1"
         _jaxcache_on_import.install()
         config.pluginmanager.register(_Summary(), "jaxcache-summary")
 

@@ -28,7 +28,8 @@ class Settings:
     disable: bool = False
     readonly: bool = False
     strict: bool = False
-    skip_tracing: bool = True
+    skip_tracing: bool | None = None
+    """True for every jit, False for none, and None for `cached_jit` alone."""
     verify: bool = False
     min_compile_time: float = 0.0
     lock_timeout: float = 600.0

@@ -93,6 +93,8 @@ def _features() -> list[dict[str, Any]]:
 
 
 def _shown(field: str, value: Any) -> str:
+    if field == "skip_tracing" and value is None:
+        return "cached_jit only"
     if isinstance(value, bool):
         return "on" if value else "off"
     if field == "max_size":

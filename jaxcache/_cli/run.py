@@ -20,7 +20,7 @@ def run(cache: Cache, options: Namespace) -> int:
     with contextlib.ExitStack() as scratch:
         tally = _new_tally(scratch)
         try:
-            status = child.wait_for(command, _environment(cache, tally))
+            status = child.wait_for(command, _environment(cache, options, tally))
         except OSError as error:  # The statuses that a shell gives.
             not_found = isinstance(error, FileNotFoundError)
             message = f"Cannot run {command[0]}: {error.strerror}."
@@ -52,9 +52,11 @@ def _new_tally(scratch: contextlib.ExitStack) -> str:
     return tally
 
 
-def _environment(cache: Cache, tally: str) -> dict[str, str]:
+def _environment(cache: Cache, options: Namespace, tally: str) -> dict[str, str]:
     search = [os.path.dirname(autostart.__file__), os.environ.get("PYTHONPATH", "")]
     added = runs.variables(tally) | {"PYTHONPATH": os.pathsep.join(filter(None, search))}
     if "directory" in cache.settings.sources and "://" not in os.environ.get("JAXCACHE_DIR", ""):
         added["JAXCACHE_DIR"] = str(cache.settings.directory)  # Children may change directory.
+    if options.skip_tracing and cache.settings.skip_tracing is None:
+        added["JAXCACHE_SKIP_TRACING"] = "1"
     return os.environ | added

@@ -142,7 +142,8 @@ class Task:
         if (call := calls.parse(jit, args, kwargs)) is None:
             return None
         target = Target(jit, call, options.get("depends_on", ()), repeats_text=not options)
-        may_skip = not jits.reason_to_trace(store, options.get("skip_tracing", True))
+        is_asked_for = options.get("skip_tracing", store.settings.skip_tracing is True)
+        may_skip = not jits.reason_to_trace(store, is_asked_for)
         lookup = (
             finder.find(store, target, runtime.jits.dialect)
             if may_skip

@@ -1,7 +1,7 @@
 """The calls of jitted functions that JAX's C++ dispatcher cannot make alone.
 
 Those are the first call with each signature, calls under a transformation, and every call of a
-program with effects. `cached_jit` brings its own here, and `initialize_cache` all the others.
+program with effects. `cached_jit` brings its own here, and `skip_tracing=True` all the others.
 """
 
 import contextlib
@@ -155,7 +155,7 @@ class Jits:
 
     def _store_for_every_jit(self) -> Store | None:
         store = self._runtime.store() if self._runtime.covers_everything else None
-        if store is None or reason_to_trace(store, True):
+        if store is None or not store.settings.skip_tracing or reason_to_trace(store, True):
             return None
         return store if features.EVERY_JIT.check(store.settings.strict) else None
 
@@ -212,7 +212,7 @@ class Jits:
 def reason_to_trace(store: Store, skip_tracing: bool) -> str:
     if not skip_tracing:
         return "skip_tracing is False"
-    if not store.settings.skip_tracing:
+    if store.settings.skip_tracing is False:
         return "JAXCACHE_SKIP_TRACING is off"
     option = ambient.option_that_needs_a_trace()
     return f"{option} is on" if option else watcher.observer()

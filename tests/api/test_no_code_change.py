@@ -37,7 +37,7 @@ def test_run_caches_a_program_and_its_children(project):
     assert len({event["process"] for event in project.ask("report")["events"]}) == 2
     warm = project.cli(*command, PYTHONPATH=search, JAXCACHE_DIR=None, JAXCACHE_READONLY=1)
     assert re.fullmatch(
-        r"jaxcache: 2 hits \(2 without tracing\), 0 misses, \S+ s saved\n", warm.stderr
+        r"jaxcache: 2 hits \(0 without tracing\), 0 misses, \S+ s saved\n", warm.stderr
     )
 
 
@@ -102,7 +102,11 @@ def test_pytest_prints_one_summary_for_all_workers(project):
         "jaxcache: 0 hits (0 without tracing), 4 misses"
     ]
     project.write("pytest.ini", "[pytest]\njaxcache = true")
-    assert "jaxcache: 4 hits (4 without tracing), 0 misses" in project.run("-m", "pytest").stdout
+    assert "jaxcache: 4 hits (0 without tracing), 0 misses" in project.run("-m", "pytest").stdout
+    project.write("pytest.ini", "[pytest]\njaxcache_skip_tracing = true")
+    project.run("-m", "pytest")
+    assert "4 hits (4 without tracing)" in project.run("-m", "pytest").stdout
+    assert "4 hits (0 without" in project.run("-m", "pytest", JAXCACHE_SKIP_TRACING=0).stdout
 
 
 def test_pytest_without_the_option_does_nothing(project):

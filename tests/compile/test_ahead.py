@@ -18,7 +18,7 @@ COUNTING = """
     def wait_for_loads(count):
         deadline = time.monotonic() + 60
         while loads.total() < count and time.monotonic() < deadline: time.sleep(0.01)
-    jaxcache.initialize_cache(strict=True)
+    jaxcache.initialize_cache(strict=True, skip_tracing=True)
     def add(n): return jax.jit(lambda x: x + n)(1.0)
     expected, used = int(os.environ.get("EXPECT", 0)), int(os.environ.get("USE", 12))
 """
@@ -185,7 +185,7 @@ def test_a_large_program_still_serializes_after_its_eviction(project):
 @pytest.mark.parametrize("call", ["jax.jit(lambda x: jnp.sin(x))", "jnp.sin"])
 def test_a_patch_to_jax_after_the_first_skips_is_noticed(project, patch, call):
     project.script(f"""
-        jaxcache.initialize_cache()
+        jaxcache.initialize_cache(skip_tracing=True)
         show(jnp.ones(3) + 1)
         if sys.argv[1:]:
             {patch}

@@ -251,7 +251,7 @@ def test_a_folder_of_profiles_counts_by_its_contents(project, way):
 def test_like_devices_share_an_entry_wherever_jax_shares(project):
     project.script("""
         from jax.experimental import serialize_executable
-        jaxcache.initialize_cache(strict=True)
+        jaxcache.initialize_cache(strict=True, skip_tracing=True)
         devices = [jax.devices()[int(each)] for each in os.environ["DEVICES"]]
         sharding = jax.NamedSharding(jax.sharding.Mesh(devices, "x"), jax.P("x"))
         x = jax.device_put(np.arange(4.0), sharding if devices[1:] else devices[0])

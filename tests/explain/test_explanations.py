@@ -161,7 +161,7 @@ def test_the_users_functions_come_first_and_the_rest_is_one_row(project):
     project.script("""
         import logging, time
         logging.basicConfig(level=logging.INFO)
-        jaxcache.initialize_cache()
+        jaxcache.initialize_cache(skip_tracing=True)
         weights = [jnp.ones(n) * 2 for n in range(1, 13)]
         @jax.jit
         def cheap(x): return x + 1

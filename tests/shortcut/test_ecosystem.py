@@ -238,7 +238,7 @@ def test_precompiling_a_librarys_jit_spares_the_later_trace(project, library, mo
     require(library)
     project.script(f"""
         import {library}
-        jaxcache.initialize_cache()
+        jaxcache.initialize_cache(skip_tracing=True)
         model = {model}
         @{jit}
         def f(model, x): return jax.vmap(model)(x)
@@ -259,7 +259,7 @@ def test_a_workload_compiles_nothing_the_second_time(project, monkeypatch, name)
     shutil.copy(Path(__file__).parents[2] / "benchmarks" / "workloads.py", project.source)
     project.script(f"""
         import workloads
-        jaxcache.initialize_cache()
+        jaxcache.initialize_cache(skip_tracing=True)
         function, arguments = workloads.{name}()
         jit = cached_jit if sys.argv[1:] == [] else jax.jit
         show(({"function" if name == "many_small" else "jit(function)"})(*arguments))

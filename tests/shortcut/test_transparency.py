@@ -178,7 +178,7 @@ TALKATIVE = """
     import logging, warnings
     @jax.jit
     def early(x): return jnp.cos(x)
-    jaxcache.initialize_cache()
+    jaxcache.initialize_cache(skip_tracing=True)
     logging.basicConfig(stream=sys.stdout, level=sys.argv[1], format="%(levelname)s %(name)s %(funcName)s:%(lineno)d %(message)s")
     for name in ("jax", "jaxcache"): logging.getLogger(name).setLevel(logging.WARNING)
     warnings.showwarning = lambda message, kind, _, line, *rest: print(kind.__name__, line, message)
@@ -246,7 +246,7 @@ def test_cached_jit_can_take_the_place_of_jit(project):
 def test_what_the_process_did_before_does_not_cost_the_skip(project):
     project.script("""
         import functools
-        jaxcache.initialize_cache()
+        jaxcache.initialize_cache(skip_tracing=True)
         table = functools.cache(lambda n: np.arange(n))
         helper = jax.jit(lambda x: x * table(3))
         def first(x): return helper(x) + 1
@@ -269,7 +269,7 @@ def test_what_the_process_did_before_does_not_cost_the_skip(project):
 
 def test_our_own_lines_during_a_trace_are_not_the_traces(project):
     project.script("""
-        jaxcache.initialize_cache()
+        jaxcache.initialize_cache(skip_tracing=True)
         def f(x):
             with jax.ensure_compile_time_eval():
                 three = jnp.sqrt(9.0)
@@ -284,7 +284,7 @@ def test_our_own_lines_during_a_trace_are_not_the_traces(project):
 def test_a_signal_handler_is_not_taken_for_a_pytree_rule(project):
     project.script("""
         import signal
-        jaxcache.initialize_cache()
+        jaxcache.initialize_cache(skip_tracing=True)
         def make():
             class Box:
                 def __init__(self, x): self.x = x

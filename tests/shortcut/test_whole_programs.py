@@ -38,7 +38,9 @@ def write(project, name, factors=(1, 1, 1)):
 
 
 def cached(project):
-    return lambda **variables: project.cli("run", "--", project.python, "main.py", **variables)
+    return lambda **variables: project.cli(
+        "run", "--skip-tracing", "--", project.python, "main.py", **variables
+    )
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

@@ -10,7 +10,7 @@ import s3_server
 from harness import outcomes
 
 PROGRAM = """
-    jaxcache.initialize_cache()
+    jaxcache.initialize_cache(skip_tracing=True)
     def f(x): return x * 3
     show(jax.jit(f)(2.0))
 """

@@ -20,7 +20,7 @@ cleanup = probe.cleanup.enter_context
 patch = lambda *arguments: cleanup(mock.patch.object(*arguments))
 setenv = lambda name, value: cleanup(mock.patch.dict(os.environ, {name: value}))
 if "ONE_LINE" in os.environ:
-    jaxcache.initialize_cache()
+    jaxcache.initialize_cache(skip_tracing=True)
     def cached_jit(f, **options):
         is_ours = {"depends_on", "skip_tracing"} & options.keys()
         return (jaxcache.cached_jit if is_ours else jax.jit)(f, **options)

@@ -3,7 +3,7 @@
 from harness import finish, free_port
 
 START = """
-    jaxcache.initialize_cache(strict=True)
+    jaxcache.initialize_cache(strict=True, skip_tracing=True)
     port, count, me = map(int, sys.argv[1:])
     address = f"127.0.0.1:{port}"
     from functools import partial
