@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import numpy as np
 from jax._src import core
 
 from jaxcache._adapter.values import VALUE_TYPES, aval_text
@@ -63,7 +64,7 @@ def contents(jaxpr: Any) -> tuple[Any, ...]:
 
 
 def _plain(value: Any) -> Any:
-    return value if getattr(value, "ndim", 0) else repr(value)
+    return value if getattr(value, "ndim", 0) else (type(value), np.asarray(value).tobytes())
 
 
 def _parameter(item: tuple[str, Any]) -> tuple[str, Any]:

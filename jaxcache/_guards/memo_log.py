@@ -110,12 +110,12 @@ class MemoLog:
         """`parts` are the watched functions and classes in `key`, which is JAX's."""
         recorder = self._recorder
         is_old = is_hit and entry.source is not recorder.source
-        if is_old and entry.is_known:
+        if is_old and not entry.is_known:
+            raise Declined(f"JAX had traced {contents.short_name(parts[0])} before, unwatched")
+        if is_old:
             recorder.heritage.add(entry.source, key)  # type: ignore[arg-type]
         anchor = next((part for part in parts if id(part) in recorder.reader.numbers), None)
         if anchor is None:
-            if is_old and not entry.is_known:
-                raise Declined(f"JAX had traced {contents.short_name(parts[0])} before")
             return
         self._uses(anchor, entry, is_old)
         if entry not in self._compared:
@@ -139,11 +139,11 @@ class MemoLog:
     def trace_inherited(self, addresses: Iterable[int], entry: Entry) -> None:
         """It was looked up to make one that this call found. `addresses` are those of its parts."""
         reader = self._recorder.reader
+        if not entry.is_known:
+            raise Declined("a memoized trace rests on one that nobody watched")
         number = next((reader.numbers[each] for each in addresses if each in reader.numbers), None)
         if number is not None:
             self._uses(reader.nodes[number], entry, True)
-        elif not entry.is_known:
-            raise Declined("a memoized trace rests on one that nobody watched")
 
     def _uses(self, anchor: object, entry: Entry, is_old: bool) -> None:
         _, keys, used = self._traces.setdefault(id(anchor), (anchor, set(), []))
@@ -161,21 +161,13 @@ class MemoLog:
                 )
         for (_, name), before in self._before.items():
             self._finish_memo(name, before, describer)
-        for anchor, keys, used in self._traces.values():
-            required = [each for each in used if not each.is_known]
+        for anchor, keys, _ in self._traces.values():
             present = memos.entries(anchor, TRACES, describer)
             makings = {memos.making_of(each) for each in present if each.key in keys}
             self._recorder.read(
                 "makings", anchor, tuple(sorted(makings | self._makings[id(anchor)]))
             )
-            present = [each for each in present if each.source is not self._recorder.source]
-            doubtful = [e for e in present if e.key in keys and (e.is_exposed or not e.is_known)]
-            if exposed := [each for each in doubtful if each in used]:
-                self._required([memos.digest_of(each, describer) for each in exposed], anchor)
-            allowed = {key: list[bytes]() for key in keys} | self._digests(doubtful, describer)
-            self._guard(
-                anchor, TRACES, allowed, {memos.digest_of(each, describer) for each in required}
-            )
+            self._guard(anchor, TRACES, {key: [] for key in keys}, ())
 
     def _finish_memo(self, name: str | None, before: _Before, describer: Any) -> None:
         recorder, memo = self._recorder, before.memo
@@ -223,12 +215,6 @@ class MemoLog:
         if results := next(filter(None, found), None):
             results.pop()
         return results is not None or not codes
-
-    def _digests(self, entries: list[Entry], describer: Any) -> dict[bytes, list[bytes]]:
-        found = collections.defaultdict(list)
-        for entry in entries:
-            found[entry.key].append(memos.digest_of(entry, describer))
-        return found
 
     def _guard(
         self, memo: Any, name: Any, allowed: dict[bytes, list[bytes]], required: Any

@@ -236,10 +236,10 @@ def read(reader: "Reader", memo: Any, key: tuple[Any, ...]) -> object:
         if entry.key not in allowed or (entry.source and entry.source is reader.source):
             continue
         source = entry.source
-        if required or entry.is_exposed or not entry.is_known:
+        if name != TRACES:
             digest, full = digests_of(entry, reader.describer, [])
             if digest in required or full in (allowed[entry.key] or ()):
-                found[digest] = entry.held() if name != TRACES else None
+                found[digest] = entry.held()
                 continue
             source = source or reader.dialect.sources.find(memo, full)
         if reader.source:  # A recording knows which entries it used, and has inherited for those.

@@ -36,7 +36,7 @@ class _Signature:
     """What JAX would trace once: a function with one set of types and static arguments."""
 
     outcomes: dict[Hashable, Runner | str] = dataclasses.field(default_factory=dict)
-    """By placement and options. For one that JAX must run itself, why it was traced."""
+    """By placement, mesh and options. For one that JAX must run itself, why it was traced."""
     is_traced: bool = False
     """Whether plain JAX would have traced it by now."""
     has_said: bool = False
@@ -110,7 +110,11 @@ class Jits:
         local = self._local
         is_settled, local.is_settled = local.is_settled, False
         is_top_level = is_call and not dispatch.is_under_transformation()
-        if is_top_level and not is_settled and (store := self._store_for_every_jit()):
+        trees = tuple(each for each in (*args, *kwargs.values()) if not calls.is_leaf(each))
+        key = Key(jit.function, calls.static_arguments(jit, args, kwargs), trees)
+        parts = watched_parts([jit.function, *key.statics]) or watched_parts(trees)
+        # JAX's own functions, the eager operations among them, are quick to trace.
+        if parts and is_top_level and not is_settled and (store := self._store_for_every_jit()):
             found = self._settle(store, jit, args, kwargs, (), True)
             if not isinstance(found, str):
                 return dispatch.in_place_of_a_trace(*found)
@@ -118,9 +122,7 @@ class Jits:
         if is_settled and local.trace:
             made, local.trace = local.trace, None
             return made
-        trees = tuple(each for each in (*args, *kwargs.values()) if not calls.is_leaf(each))
-        key = Key(jit.function, calls.static_arguments(jit, args, kwargs), trees)
-        if not (parts := watched_parts([jit.function, *key.statics]) or watched_parts(trees)):
+        if not parts:
             return trace()
         self._note_source(jit)
         if local.catch and is_call:
@@ -175,7 +177,7 @@ class Jits:
         if call is None or not call.is_runnable:
             return "its arguments are not all plain arrays"
         signature = self._signatures(jit.function, call.trace_key)
-        key = (call.placements, jit.hashable_options, repeats_text or id(depends_on))
+        key = (call.placements, call.mesh, jit.hashable_options, repeats_text or id(depends_on))
         if (known := signature.outcomes.get(key)) is None:
             self._note_source(jit)
             outcome = first_call(self._runtime, store, Target(jit, call, depends_on, repeats_text))

@@ -24,7 +24,7 @@ from jaxcache._guards.reader import Reader
 from jaxcache._shortcut.subject import Subject
 from jaxcache._store.store import Store
 
-SCHEMA = 2
+SCHEMA = 3
 _MAX_GUARD_LISTS = 16
 
 

@@ -182,14 +182,13 @@ def test_a_large_program_still_serializes_after_its_eviction(project):
         "jax._src.lax.lax.sin.__kwdefaults__ = dict(accuracy=jax.lax.AccuracyMode.HIGHEST)",
     ],
 )
-@pytest.mark.parametrize("call", ["jax.jit(lambda x: jnp.sin(x))", "jnp.sin"])
-def test_a_patch_to_jax_after_the_first_skips_is_noticed(project, patch, call):
+def test_a_patch_to_jax_after_the_first_skips_is_noticed(project, patch):
     project.script(f"""
         jaxcache.initialize_cache(skip_tracing=True)
-        show(jnp.ones(3) + 1)
+        show(jax.jit(lambda x: x + 1)(1.0))
         if sys.argv[1:]:
             {patch}
-        show({call}(1.0))
+        show(jax.jit(lambda x: jnp.sin(x))(1.0))
     """)
     skipped = []
     for arguments in (["main.py"], ["main.py", "patched"], ["main.py"]):

@@ -16,6 +16,15 @@ from hidden_cases import EQUAL, UNREAD
 CHANGES, DECLINED, HARMLESS = CHANGES | STALE_CHANGES, DECLINED | STALE_DECLINED, HARMLESS | UNREAD
 if sys.version_info >= (3, 14):  # argparse asks the terminal for its colours, so the call traces.
     EQUAL = EQUAL | {"parse_args_in_trace": CHANGES.pop("parse_args_in_trace")}
+UNWATCHED = """
+    traced_earlier scanned_earlier static_callable_traced_earlier itself_traced_earlier
+    fori_loop_helper_edited fori_dynamic_two remat_static_earlier pmap_earlier at_apply_earlier
+    equal_callable_earlier trace_made_under_an_older_global reduction_traced_earlier
+    earlier_trace_advances_generator earlier_trace_advances_global_generator
+    earlier_trace_repeats_helper
+""".split()  # noqa: SIM905
+"""These use a trace that JAX made while nobody watched, so they decline."""
+EQUAL = EQUAL | {name: CHANGES.pop(name, None) or HARMLESS.pop(name) for name in UNWATCHED}
 pytestmark = pytest.mark.xdist_group("dependencies")
 
 

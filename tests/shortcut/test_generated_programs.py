@@ -37,7 +37,7 @@ def generate(rng):
     lines += [rng.choice(LINKS).format(old=f"g{i}", new=f"g{i + 1}") for i in range(depth)]
     lines += [f"def scale(x): return x * g{depth}()", f"inner = {rng.choice(USES).format('scale')}"]
     if rng.random() < 0.3:
-        lines.append("inner(X)")
+        lines.append("cached_jit(lambda x: inner(x))(X)")
     return "\n".join([*lines, "def f(x): return inner(x)"])
 
 

@@ -78,7 +78,7 @@ def test_threads_are_neither_blocked_nor_watched(project):
             def scale(self): return self.k
         config = Config(); config.k, config.noise = 2, 0.0
         def helper(x): return x * config.scale()
-        jax.eval_shape(helper, 1.0)
+        cached_jit(lambda x: jax.jit(helper)(x))(1.0)
         def make(k):
             def f(x):
                 time.sleep(0.1)

@@ -735,7 +735,7 @@ DECLINED = {
         helper = jax.jit(lambda x: g(x))
         jax.grad(helper)(X)
         def f(x): return jax.grad(helper)(x)""",
-        "a rule",
+        "unwatched",
     ),
     "cached_property_assigned": (
         """
