@@ -7,17 +7,19 @@ work as ever. Only the functions through which it reaches its own cache are redi
 import contextlib
 import dataclasses
 import functools
+import os
 import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import jax
-from jax._src import compilation_cache, compiler, distributed
+from jax._src import compilation_cache, compiler, distributed, source_info_util, traceback_util
 from jax._src.lib import xla_client
 from jax._src.lib.mlir import ir
 
-from jaxcache._adapter import by_name, executables, features
+from jaxcache._adapter import announcements, by_name, executables, features, origin, stablehlo
+from jaxcache._adapter.origin import Origin
 
 AUTOTUNE_OPTION = "xla_gpu_per_fusion_autotune_cache_dir"
 _PHASES = {
@@ -30,14 +32,33 @@ _PHASES = {
 class Request:
     """One program on its way to the compiler."""
 
-    function: str
+    origin: Origin
     backend: Any
-    module: Any
+    lowered: Any
+    """The module, or None if its lowering was put off."""
     devices: Sequence[Any]
     """In mesh order, which is the order that loading needs."""
     host_callbacks: Sequence[Any]
     trace_seconds: float
-    lower_seconds: float
+
+    @property
+    def function(self) -> str:
+        return self.origin.function
+
+    @property
+    def module(self) -> Any:
+        """To ask for it may lower it."""
+        if self.lowered is None and self.origin.deferral:
+            result = self.origin.deferral.lower()
+            self.lowered, self.host_callbacks = result.module, result.host_callbacks
+            self.origin.identity = None  # It was a record's word, and now we can look.
+            self.origin.lower_seconds = self.origin.deferral.seconds
+        return self.lowered
+
+    def identity(self) -> stablehlo.Identity:
+        if self.origin.identity is None:
+            self.origin.identity = stablehlo.identity(self.module)
+        return self.origin.identity
 
     @property
     def spans_hosts(self) -> bool:
@@ -96,6 +117,9 @@ _local = _Local()
 
 def install(handler_for: Callable[[Request], Handler | None]) -> None:
     """Hook JAX. A request with no handler takes JAX's own path. Starts no backend."""
+    folder = os.path.dirname(os.path.dirname(__file__))
+    traceback_util.register_exclusion(folder)
+    source_info_util.register_exclusion(folder)
     executables.install()
     jax.monitoring.register_event_duration_secs_listener(_note_phase)
     _redirect("_get_cache_key", _key)
@@ -110,7 +134,13 @@ def install(handler_for: Callable[[Request], Handler | None]) -> None:
     @functools.wraps(original)
     def compile_or_get_cached(*args: Any, **kwargs: Any) -> Any:
         given = by_name.received(original, args, kwargs)
-        run, request = functools.partial(original, *args, **kwargs), _request(**given)
+        request = _request(**given)
+
+        def run() -> Any:
+            if request.origin.deferral:
+                given.update(computation=request.module, host_callbacks=request.host_callbacks)
+            return original(**given)
+
         outer = _local.handler, _local.key  # One compile can run inside another.
         _local.handler = handler_for(request)
         try:
@@ -119,6 +149,8 @@ def install(handler_for: Callable[[Request], Handler | None]) -> None:
             with _local.handler as handler:
                 compilation_cache.is_cache_used(backend=request.backend)  # For its event.
                 options = given["compile_options"]
+                if executable := _load_unlowered(handler, request, options):
+                    return executable
                 return _run_with_autotune_folder(run, options, *handler.autotune_folder())
         finally:
             _local.handler, _local.key = outer
@@ -129,9 +161,30 @@ def install(handler_for: Callable[[Request], Handler | None]) -> None:
 def _request(
     backend: Any, computation: Any, executable_devices: Any, host_callbacks: Any, **_: Any
 ) -> Request:
-    name = ir.StringAttr(computation.operation.attributes["sym_name"]).value
-    function, *seconds = _take_phases(name)
-    return Request(function, backend, computation, executable_devices, host_callbacks, *seconds)
+    known = origin.of(computation)
+    name = known.function if known else _symbol_name(computation)
+    function, trace_seconds, lower_seconds = _take_phases(name)
+    known = known or Origin(function=function, source="?", lower_seconds=lower_seconds)
+    module = None if known.deferral else computation
+    request = Request(known, backend, module, executable_devices, host_callbacks, trace_seconds)
+    if known.deferral and known.deferral.result:
+        request.lowered = request.module
+    return request
+
+
+def _symbol_name(module: Any) -> str:
+    return ir.StringAttr(module.operation.attributes["sym_name"]).value
+
+
+def _load_unlowered(handler: Handler, request: Request, options: Any) -> Any:
+    """JAX's function cannot be left to do this, since it looks into the module."""
+    if request.lowered is not None or features.PGLE in request.further_features():
+        return None
+    start, key = time.perf_counter(), handler.key(options)
+    if key is None or (found := handler.load(key, options)) is None:
+        return None
+    announcements.hit(request.function, key, found[1], time.perf_counter() - start)
+    return found[0]
 
 
 def _redirect(name: str, replacement: Callable[..., Any]) -> None:

@@ -1,8 +1,10 @@
 """A compile as plain data, for another process to do."""
 
 import dataclasses
+import functools
 import io
 import time
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -38,6 +40,14 @@ class CompileJob:
             [device.id for device in request.devices],
             toolchain.environment_parts(request.backend, request.devices),
         )
+
+    @classmethod
+    def later(cls, request: Request, options: Any) -> Callable[[], "CompileJob"]:
+        """It neither lowers now, nor keeps a module alive by which JAX keeps the executable."""
+        if request.lowered is None:
+            return functools.partial(cls.of, request, options)
+        job = cls.of(request, options)
+        return lambda: job
 
     def environment_here(self) -> dict[str, str]:
         if devices := self._devices():

@@ -86,6 +86,7 @@ COMPILE_CACHE = Feature(
     cache_key.custom_hook; cache_key.get_flag_prefixes
     distributed.global_state.process_id; distributed.global_state.num_processes
     interpreters.mlir.make_ir_context
+    source_info_util.register_exclusion; traceback_util.register_exclusion
     lib.cuda_path; lib.cuda_versions; lib.version_str
     lib.mlir.ir.DictAttr; lib.mlir.ir.MLIRError; lib.mlir.ir.Module.parse
     lib.mlir.ir.StringAttr.get; lib.mlir.ir.FlatSymbolRefAttr.get; lib.mlir.ir.WalkResult.ADVANCE
@@ -135,6 +136,31 @@ SEVERAL_HOSTS = Feature(
     """,
     COMPILE_CACHE,
 )
+JAXPR_KEY = Feature(
+    "the jaxpr key",
+    "0.10.2",
+    "Programs are lowered, and only the compile is spared",
+    """
+    interpreters.mlir.lower_jaxpr_to_module <- module_name jaxpr num_const_args in_avals backend \
+        ordered_effects platforms axis_context donated_args arg_names num_partitions \
+        all_default_mem_kind lowering_parameters
+    interpreters.mlir.LoweringResult -> module keepalive host_callbacks shape_poly_state
+    interpreters.mlir.lower_per_platform <- ctx
+    interpreters.mlir._lowerings; interpreters.mlir._platform_specific_lowerings
+    interpreters.mlir._uncacheable_primitives; interpreters.partial_eval.lower_jaxpr2
+    interpreters.pxla.MeshComputation <- hlo
+    interpreters.pxla.MeshComputation.stablehlo
+    dispatch.log_elapsed_time <- event
+    dispatch.JAXPR_TO_MLIR_MODULE_EVENT; compiler.use_detailed_logging
+    compiler.log_persistent_cache_hit -> module_name cache_key
+    config.Flag; config.config_ext.Config; config.config._value_holders
+    core.Jaxpr; core.Literal; core.Primitive; core.Trace; core.Tracer; core.Var
+    core.eqn_params_const_args; core.jaxpr_const_args; effects.Effect; effects.JaxprInputEffect
+    lax.linalg.initialize_lapack; lib.gpu_solver.initialize_hybrid_kernels
+    lib.xla_client.custom_call_targets; lib.xla_client.Device; lib.xla_client.HloSharding
+    """,
+    COMPILE_CACHE,
+)
 SKIPPING = Feature(
     "skipping the trace",
     "0.10.2",
@@ -163,7 +189,9 @@ SKIPPING = Feature(
     pjit._infer_params_cached; pjit._resolve_and_lower; pjit.convert_to_metaty
     pjit.get_ctx_mesh -> use_resource_env
     pjit.jax_jit.parse_arguments; pjit.pxla.is_default_layout
-    source_info_util.register_exclusion; traceback_util.register_exclusion
+    compiler.log_persistent_cache_hit -> module_name cache_key
+    dispatch.BACKEND_COMPILE_EVENT; dispatch.log_elapsed_time; interpreters.pxla.logger
+    interpreters.pxla.MeshExecutable._in_shardings
     tree_util.default_registry.is_node; tree_util.tracing_registry
     util.register_cache; util.weakref_lru_cache
     """,

@@ -30,9 +30,7 @@ class Jit(NamedTuple):
 
     @property
     def source(self) -> str:
-        """The function's file and line, or "?" if it has none. Empty if it is JAX's own."""
-        place = self.info.fun_sourceinfo.partition(" at ")[2] or "?"
-        return "" if place.startswith(_JAX_FOLDER) else place
+        return source_of(self.info.fun_sourceinfo)
 
     @property
     def hashable_options(self) -> Hashable:
@@ -49,6 +47,12 @@ class Jit(NamedTuple):
     def options(self) -> tuple[tuple[str, Any], ...]:
         items = zip(self.info._fields, self.info, strict=True)
         return tuple(item for item in items if item[0] not in ("fun_sourceinfo", "fun_signature"))
+
+
+def source_of(described: str) -> str:
+    """The file and line in JAX's "f at main.py:3", or "?". Empty if the function is JAX's own."""
+    place = described.partition(" at ")[2] or "?"
+    return "" if place.startswith(_JAX_FOLDER) else place
 
 
 def copied_static_names(wrapper: Any) -> tuple[str, ...]:

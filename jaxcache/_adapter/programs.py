@@ -11,7 +11,7 @@ from jax._src.interpreters import mlir, partial_eval, pxla
 from jax._src.lib import xla_client
 from jax._src.lib.mlir import ir
 
-from jaxcache._adapter import by_name, custom_calls, stablehlo
+from jaxcache._adapter import by_name, custom_calls, origin, stablehlo
 from jaxcache._adapter.calls import Call
 from jaxcache._adapter.jitted import Jit
 from jaxcache._base.errors import Declined
@@ -65,7 +65,6 @@ class Lowered:
             pgle_profiler=None,
         )
         self.out_tree = traced.out_tree
-        self.module = self._computation.stablehlo()
         self.constants = list(self._computation.const_args)
 
     def compile(self) -> Any:
@@ -80,11 +79,14 @@ class Lowered:
     def forget_compile(self) -> None:
         """JAX remembers a compile by its module, so go on with a copy of that."""
         computation = self._computation = copy.copy(self._computation)
-        with self.module.context:
-            computation._hlo, computation._executable = (
-                ir.Module.parse(stablehlo.bytecode(self.module.operation)),
-                None,
-            )
+        with (module := computation.stablehlo()).context:
+            computation._hlo = ir.Module.parse(stablehlo.bytecode(module.operation))
+            computation._executable = None
+
+    def custom_call_targets(self) -> frozenset[str]:
+        known = origin.of(self._computation._hlo)
+        identity = known and known.identity
+        return (identity or stablehlo.identity(self._computation.stablehlo())).targets
 
     def convention(self) -> CallingConvention:
         return _convention(self, self._computation.compile()._unloaded_executable)
@@ -93,7 +95,7 @@ class Lowered:
 def _convention(lowered: Lowered, unloaded: Any) -> CallingConvention:
     if unloaded.mut is not None:
         raise Declined("it uses mutable array references")
-    targets = sorted(stablehlo.custom_call_targets(lowered.module))
+    targets = sorted(lowered.custom_call_targets())
     custom_calls.require_known(targets)
     names = [field.name for field in dataclasses.fields(unloaded) if field.name not in _NOT_STORED]
     fields = {name: getattr(unloaded, name) for name in names}

@@ -24,39 +24,36 @@ class Identity(NamedTuple):
     digest: str
     with_names: str
     """The digest with helpers' names and copies left in, by which older entries are stored."""
+    targets: frozenset[str] = frozenset()
+    """Those of its custom calls."""
     reason_to_bypass: str = ""
 
 
 def identity(module: Any) -> Identity:
     """Source locations and the names of helpers do not count, unless JAX is told that they do."""
     with module.context:
-        if jax.config.jax_compilation_cache_include_metadata_in_key:  # type: ignore[attr-defined]
-            clone, data = None, bytecode(module.operation)
-        else:
-            clone = module.operation.clone(ip=False)
-            data = _stripped(clone)
-            # Walking a module from Python is slow, so first look for the names in its bytes.
-            if any(target.encode() in data for target in _KERNEL_CLEANERS):
-                for target, call in _custom_calls(clone):
-                    if target in _KERNEL_CLEANERS:
-                        _KERNEL_CLEANERS[target](call.attributes)
-                data = bytecode(clone)
-        for target, reason in _OUTSIDE_THE_MODULE.items():
-            if target.encode() in data and target in custom_call_targets(module):
-                return Identity("", "", reason)
+        is_exact = jax.config.jax_compilation_cache_include_metadata_in_key  # type: ignore[attr-defined]
+        clone = module.operation if is_exact else module.operation.clone(ip=False)
+        data = bytecode(clone) if is_exact else _stripped(clone)
+        # Walking a module from Python is slow, so first look for the name in its bytes.
+        calls = _custom_calls(clone) if b"custom_call" in data else []
+        targets = frozenset(target for target, _ in calls)
+        if outside := targets & _OUTSIDE_THE_MODULE.keys():
+            return Identity("", "", targets, _OUTSIDE_THE_MODULE[min(outside)])
+        if not is_exact and targets & _KERNEL_CLEANERS.keys():
+            for target, call in calls:
+                if target in _KERNEL_CLEANERS:
+                    _KERNEL_CLEANERS[target](call.attributes)
+            data = bytecode(clone)
         with_names = hashlib.sha256(data).hexdigest()
-        del data
-        if clone is None or not anonymous.replace_names(clone, _digest):
-            return Identity(with_names, with_names)
-        return Identity(_digest(clone), with_names)
+        del data, calls
+        if is_exact or not anonymous.replace_names(clone, _digest):
+            return Identity(with_names, with_names, targets)
+        return Identity(_digest(clone), with_names, targets)
 
 
 def _digest(operation: Any) -> str:
     return hashlib.sha256(bytecode(operation)).hexdigest()
-
-
-def custom_call_targets(module: Any) -> set[str]:
-    return {target for target, _ in _custom_calls(module.operation)}
 
 
 def _custom_calls(root: Any) -> list[tuple[str, Any]]:

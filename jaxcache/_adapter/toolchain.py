@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import importlib.util
+import json
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -28,6 +29,15 @@ def environment_parts(backend: Any, devices: Sequence[Any]) -> dict[str, str]:
     if custom := cache_key.custom_hook():
         parts["JAX's custom_hook"] = _digest(custom.encode())
     return parts
+
+
+@functools.lru_cache(maxsize=8)
+def hardware_digest(backend: Any) -> str:
+    """Of the backend and all its kinds of device, whichever of them a program is for."""
+    parts = _hardware_parts(backend, tuple(backend.local_devices()))
+    # These differ between hosts. No lowering rule asks for them, and the exact key has them.
+    kept = sorted(item for item in parts.items() if item[0] not in ("devices", "topology"))
+    return _digest(json.dumps([kept, getattr(backend, "runtime_type", "")]).encode())
 
 
 def option_parts(options: Any) -> dict[str, str]:

@@ -2,12 +2,11 @@
 
 import functools
 import gc
-import os
 import sys
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
-from jax._src import pjit, source_info_util, traceback_util, util
+from jax._src import pjit, util
 from jax._src.interpreters import partial_eval
 
 from jaxcache._adapter import by_name, jaxprs, values
@@ -47,9 +46,6 @@ class Observer(Protocol):
 
 
 def install(observer: Observer) -> None:
-    folder = os.path.dirname(os.path.dirname(__file__))
-    traceback_util.register_exclusion(folder)
-    source_info_util.register_exclusion(folder)
     for module, name, cache in _caches():
         setattr(module, name, _in_front_of(cache, observer))
     infer, abstract_eval = pjit._infer_params, partial_eval._cached_abstract_eval

@@ -18,15 +18,15 @@ class CacheError(RuntimeError):
 
 
 class Declined(Exception):
-    """This call must be traced. The message says why, and names the culprit."""
+    """This level cannot serve the call. The message says why, and names the culprit."""
 
 
-def reason_for(error: Exception) -> str:
-    """Whatever goes wrong with a shortcut costs a trace, and nothing more, but in strict mode."""
+def reason_for(error: Exception, level: str = "the shortcut") -> str:
+    """Whatever goes wrong at a level costs the next one's work, and no more, but in strict mode."""
     if isinstance(error, CacheError):
         raise error
     is_meant = isinstance(error, Declined)
-    return str(error) if is_meant else f"the shortcut failed ({describe_error(error)})"
+    return str(error) if is_meant else f"{level} failed ({describe_error(error)})"
 
 
 def report_fault(cause: Hashable, message: str, *, strict: bool) -> None:

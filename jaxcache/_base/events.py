@@ -26,6 +26,9 @@ class Event:
     """Why it was a miss or a bypass."""
     trace_reason: str = ""
     """Why it was traced, if it could have been skipped."""
+    was_lowered: bool = True
+    lower_reason: str = ""
+    """Why it is lowered at every start, if the jaxpr key cannot serve it."""
     advice: str = ""
     """The cure, if there is one."""
     key: str = ""
@@ -74,7 +77,8 @@ def count(counts: Stats, outcome: str, seconds_saved: float) -> None:
 
 
 def explanation(event: Event) -> str:
-    """Why it compiled or traced, and the cure. Empty if it did neither needlessly."""
+    """Why it compiled, traced or lowered, and the cure. Empty if it did none needlessly."""
     is_new = event.trace_reason and event.trace_reason not in event.reason
     facts = [event.reason, f"traced because {event.trace_reason}" if is_new else ""]
+    facts.append(f"lowered because {event.lower_reason}" if event.lower_reason else "")
     return "; ".join(filter(None, facts)) + (f". {event.advice}" if event.advice else "")

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from jaxcache._adapter import executables, features, stablehlo, toolchain
+from jaxcache._adapter import executables, features, toolchain
 from jaxcache._adapter.compile_hooks import Request
 from jaxcache._adapter.compile_job import CompileJob
 from jaxcache._base import own_work
@@ -51,7 +51,6 @@ class Compilation:
         self._store = services.loader.store
         self._miss: Explanation | None = None
         self._held = contextlib.ExitStack()
-        self._identity: stablehlo.Identity | None = None
         self._parts: dict[str, dict[str, str]] = {}
         self._spellings: dict[str, list[str]] = {}
         """For each key: itself, then the stricter one under which the first release stored it."""
@@ -59,10 +58,11 @@ class Compilation:
         self._looked_for = ""
         self._event = Event(
             function=request.function,
+            source=request.origin.source,
             trace_reason=trace_reason,
-            started=time.time() - request.trace_seconds - request.lower_seconds,
+            lower_reason=request.origin.lower_reason,
+            started=time.time() - request.trace_seconds - request.origin.lower_seconds,
             trace_seconds=request.trace_seconds,
-            lower_seconds=request.lower_seconds,
         )
 
     def __enter__(self) -> "Compilation":
@@ -73,9 +73,19 @@ class Compilation:
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         with self._held:
             if error_type is None:
-                if self._event.outcome != "hit" and not self._event.compile_seconds:
-                    self._event.compile_seconds = time.perf_counter() - self._start
-                self._services.report(self._event)
+                self._conclude()
+
+    def _conclude(self) -> None:
+        event, origin = self._event, self._request.origin
+        if event.outcome != "hit" and not event.compile_seconds:
+            event.compile_seconds = time.perf_counter() - self._start
+        event.was_lowered = self._request.lowered is not None
+        event.lower_seconds = origin.lower_seconds
+        if not event.was_lowered:
+            event.seconds_saved += origin.seconds_spared
+        elif origin.on_stored and event.key and entry_name(event.key) in self._store:
+            origin.on_stored(self._request.identity(), event.key)
+        self._services.report(event)
 
     def autotune_folder(self) -> tuple[str | None, bool]:
         if not features.AUTOTUNING.check(self._store.settings.strict):
@@ -87,7 +97,7 @@ class Compilation:
         try:
             if not request.is_loadable:
                 return self._bypass("it is compiled for hardware that is not here")
-            self._identity = identity = self._identity or stablehlo.identity(request.module)
+            identity = request.identity()
             if identity.reason_to_bypass:
                 return self._bypass(identity.reason_to_bypass)
             strict = {
@@ -136,13 +146,13 @@ class Compilation:
         if isinstance(found, Loaded):
             event.outcome, event.key, event.load_seconds = "hit", found.key, found.load_seconds
             event.seconds_saved = max(0.0, found.compile_seconds - found.load_seconds)
-            if (
-                found.is_borrowed
-            ):  # Its bytes name other devices, so who asks for them gets new ones.
-                job = CompileJob.of(request, options)
-                provenance = executables.Provenance(found.key, lambda: job.compile()[0])
+            if found.is_borrowed:  # Its bytes name other devices, so who asks gets new ones.
+                job = CompileJob.later(request, options)
+                provenance = executables.Provenance(found.key, lambda: job().compile()[0])
                 executables.set_provenance(found.executable, provenance)
             return found.executable, found.compile_seconds
+        if request.lowered is None and request.module and self.key(options) != key:
+            return None  # The record named another program. JAX's steps go on with the real one.
         self._explain(key, found)
         if (delegate := self._services.delegate) and not request.spans_hosts:
             return self._compile_elsewhere(delegate, key, options)

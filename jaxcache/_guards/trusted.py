@@ -18,9 +18,9 @@ from typing import Any
 
 from jaxcache._base.binaries import sample_file
 from jaxcache._base.errors import Declined
+from jaxcache._base.snapshot import DictSnapshot, FunctionSnapshot
 from jaxcache._guards import objects, tiers
 from jaxcache._guards.objects import ATOMS
-from jaxcache._guards.snapshot import DictSnapshot, FunctionSnapshot
 from jaxcache._guards.tiers import Tier
 
 Tables = Callable[[], list[tuple[str, dict[Any, Any]]]]

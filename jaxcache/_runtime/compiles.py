@@ -5,9 +5,9 @@ import dataclasses
 import functools
 import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from jaxcache._adapter import compile_hooks
+from jaxcache._adapter import compile_hooks, features
 from jaxcache._adapter.compile_hooks import Request, bare_name
 from jaxcache._base.events import Event
 from jaxcache._compile.agreement import Agreement
@@ -17,6 +17,7 @@ from jaxcache._explain.program_history import History, Miss
 from jaxcache._store.store import Store
 
 if TYPE_CHECKING:
+    from jaxcache._adapter.lowering.job import Job
     from jaxcache._runtime.runtime import Runtime
 
 
@@ -45,8 +46,12 @@ class Compiles:
         self.agreement = Agreement()
         self.shipped = Shipped()
 
-    def install(self) -> "Compiles":
+    def install(self, strict: bool) -> "Compiles":
         compile_hooks.install(self._handler_for)
+        if features.JAXPR_KEY.check(strict):
+            from jaxcache._adapter.lowering import hooks
+
+            hooks.install(self._lower)
         return self
 
     @contextlib.contextmanager
@@ -65,10 +70,22 @@ class Compiles:
         """
         self._adopted.add(bare_name(function))
 
+    def _store_for(self, function: str) -> Store | None:
+        runtime = self._runtime
+        is_covered = runtime.covers_everything or self._local.scope
+        return runtime.store() if is_covered or bare_name(function) in self._adopted else None
+
+    def _lower(self, job: "Job") -> Any:
+        from jaxcache._jaxpr_key import lowering
+
+        if not (job.is_for_running_here and (store := self._store_for(job.function))):
+            return job.lower()[0]
+        self._runtime.loader(store).begin()
+        return lowering.lower(store, job)
+
     def _handler_for(self, request: Request) -> Compilation | None:
         runtime, name = self._runtime, bare_name(request.function)
-        is_covered = runtime.covers_everything or self._local.scope or name in self._adopted
-        if not is_covered or not (store := runtime.store()):
+        if not (store := self._store_for(name)):
             return None
         if not all(each.check(store.settings.strict) for each in request.further_features()):
             return None

@@ -4,7 +4,7 @@ import dataclasses
 import time
 from typing import NamedTuple
 
-from jaxcache._adapter import calls, executables, features
+from jaxcache._adapter import announcements, calls, executables, features
 from jaxcache._adapter.programs import Lowered, Runner
 from jaxcache._base.events import Event
 from jaxcache._compile.compilation import Delegate
@@ -41,6 +41,10 @@ def first_call(runtime: Runtime, store: Store, target: Target) -> Outcome:
     lookup = finder.find(store, target, runtime.jits.dialect)
     found = agree(runtime, store, target, follow(loader, lookup))
     if isinstance(found, Followed):
+        with announcements.compiling(target.jit.name, found.runner.executable):
+            announcements.hit(
+                target.jit.name, found.key, found.seconds_spared, time.time() - started
+            )
         runtime.report(store, _skipped(target, found, started))
         return Outcome(found.runner, followed=found)
     if not store.settings.verify:
@@ -115,7 +119,6 @@ def report(
             trace_reason=obstacle or lookup.reason,
             started=started,
             trace_seconds=traced.trace_seconds,
-            lower_seconds=traced.lower_seconds,
         )
         runtime.report(store, whole)
 
@@ -124,7 +127,9 @@ def _skipped(target: Target, followed: Followed, started: float) -> Event:
     spent = max(0.0, time.time() - started)
     return Event(
         function=target.jit.name,
+        source=target.jit.source,
         outcome="skipped",
+        was_lowered=False,
         key=followed.key,
         started=started,
         load_seconds=spent,

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from jaxcache._adapter import ambient, calls, dispatch, features, trace_hooks
 from jaxcache._adapter.calls import Call
-from jaxcache._adapter.compile_hooks import bare_name
 from jaxcache._adapter.dispatch import CallResult
 from jaxcache._adapter.jitted import Jit
 from jaxcache._adapter.programs import Runner
@@ -59,8 +58,6 @@ class Jits:
         self._signatures = dispatch.cache_by_function(_Signature)
         self._has_said = False
         self._warnings_given: set[output.Said] = set()
-        self.sources: dict[str, str] = {}
-        """By bare name, the file and line of each jitted function that is not JAX's own."""
         self.dialect = JaxDialect(self._traces)
 
     def install(self) -> "Jits":
@@ -124,7 +121,6 @@ class Jits:
             return made
         if not parts:
             return trace()
-        self._note_source(jit)
         if local.catch and is_call:
             local.catch(jit, args, kwargs)
         with self._muted_if_said(jit, args, kwargs):
@@ -151,10 +147,6 @@ class Jits:
         finally:
             self._local.catch = None
 
-    def _note_source(self, jit: Jit) -> None:
-        if source := jit.source:
-            self.sources[bare_name(jit.name)] = source
-
     def _store_for_every_jit(self) -> Store | None:
         store = self._runtime.store() if self._runtime.covers_everything else None
         if store is None or not store.settings.skip_tracing or reason_to_trace(store, True):
@@ -179,7 +171,6 @@ class Jits:
         signature = self._signatures(jit.function, call.trace_key)
         key = (call.placements, call.mesh, jit.hashable_options, repeats_text or id(depends_on))
         if (known := signature.outcomes.get(key)) is None:
-            self._note_source(jit)
             outcome = first_call(self._runtime, store, Target(jit, call, depends_on, repeats_text))
             known = signature.outcomes[key] = outcome.runner or outcome.reason
             if outcome.followed and outcome.followed.said:

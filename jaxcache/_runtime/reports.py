@@ -4,9 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import sys
-from collections.abc import Mapping
 
-from jaxcache._adapter.compile_hooks import bare_name
 from jaxcache._base import events, own_work, runs
 from jaxcache._base.errors import logger
 from jaxcache._base.events import Event
@@ -17,13 +15,13 @@ from jaxcache._store.store import Store
 _SMALL = 0.5  # seconds
 
 
-def completed(event: Event, sources: Mapping[str, str] | None) -> Event:
-    """`sources` has the file and line of each function that is not JAX's, if we can know them."""
-    source = (sources or {}).get(bare_name(event.function), "")
+def completed(event: Event) -> Event:
     is_small = event.trace_seconds + event.lower_seconds + event.compile_seconds < _SMALL
-    is_jaxs_own = sources is not None and not source and is_small
+    is_jaxs_own = not event.source and is_small
     cure = "" if is_jaxs_own else event.advice or advice.for_trace(event.trace_reason)
-    return dataclasses.replace(event, source=source, is_jaxs_own=is_jaxs_own, advice=cure)
+    return dataclasses.replace(
+        event, source=event.source.removeprefix("?"), is_jaxs_own=is_jaxs_own, advice=cure
+    )
 
 
 def publish(store: Store, event: Event) -> None:

@@ -67,7 +67,8 @@ class Runtime:
             from jaxcache._runtime.compiles import Compiles
 
             with self._setting_up:
-                self._compiles = self._compiles or Compiles(self).install()
+                strict = bool(self._stores) and self._stores[-1].settings.strict
+                self._compiles = self._compiles or Compiles(self).install(strict)
         return self._compiles
 
     @property
@@ -90,7 +91,7 @@ class Runtime:
     def report(self, store: "Store", event: Event) -> None:
         from jaxcache._runtime import reports
 
-        event = reports.completed(event, self._jits.sources if self._jits else None)
+        event = reports.completed(event)
         self.tally.add(event)
         reports.publish(store, event)
 

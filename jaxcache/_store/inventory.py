@@ -80,13 +80,15 @@ def to_prune(items: list[Item], is_unwanted: Callable[[Item], bool], max_size: f
 
 
 def alive(items: Iterable[Item]) -> list[Item]:
-    """Without the shortcuts whose program is not among them, and the guards of those."""
+    """Without the shortcuts, guards and jaxpr keys whose program is not among them."""
     items = list(items)
     names = {item.file.name for item in items}
     items = [
         item
         for item in items
-        if item.kind != "shortcut" or not item.header or f"{item.header['key']}.program" in names
+        if item.kind not in ("shortcut", "lowering")
+        or not item.header
+        or f"{item.header.get('key')}.program" in names
     ]
     needed = {f"{item.header.get('subject')}.guards" for item in items if item.kind == "shortcut"}
     return [i for i in items if i.kind != "guards" or not i.header or i.file.name in needed]

@@ -115,7 +115,7 @@ class Journal:
             totals[event.outcome] = totals.get(event.outcome, 0) + 1
             totals["seconds_saved"] = totals.get("seconds_saved", 0) + event.seconds_saved
         rows = [vars(event) | {"process": os.getpid()} for event in events]
-        unexpected = [row for row in rows if row["reason"] or row["trace_reason"]]
+        unexpected = [r for r in rows if r["reason"] or r["trace_reason"] or r["lower_reason"]]
         misses = [*pages.misses, *unexpected]
         # Eager operations come by the hundred, and must not push the user's functions out.
         small = [row for row in misses if row.get("is_jaxs_own")][-_MISSES_KEPT // 2 :]

@@ -83,7 +83,7 @@ WITHOUT_A_DEVICE = """
     def f(x): return jnp.tanh(jnp.linalg.solve(x, x))
     lowered = jax.jit(f).lower(jax.ShapeDtypeStruct((8, 8), "float32", sharding=sharding))
     lowered.compile()
-    open("targets", "w").write(" ".join(stablehlo.custom_call_targets(lowered.compiler_ir())))
+    open("targets", "w").write(" ".join(stablehlo.identity(lowered.compiler_ir()).targets))
 """
 
 

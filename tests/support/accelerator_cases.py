@@ -67,7 +67,7 @@ def emitted_for(platform):
     for name, case in CASES.items():
         try:
             lowered = jax.jit(case).trace(MATRIX).lower(lowering_platforms=(platform,))
-            targets |= stablehlo.custom_call_targets(lowered.compiler_ir())
+            targets |= stablehlo.identity(lowered.compiler_ir()).targets
         except (RuntimeError, ValueError, AttributeError) as error:  # Or a library is absent.
             refused.append(f"{name}: {error}"[:150])
     return targets, refused

@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcache._guards.objects import Absent
-
+_ABSENT = object()
 _WORD = ctypes.sizeof(ctypes.c_size_t)
 # Until Python 3.14, every write to a dict gives it a new version (PEP 509), which lies after the
 # object's header and its length. Later, the dicts themselves are compared: 0.6 ms for all of JAX.
@@ -71,7 +70,7 @@ class DictSnapshot:
                 continue
             new = dict.copy(live)
             for key in new.keys() | old.keys():
-                if new.get(key, Absent) is not old.get(key, Absent):
+                if new.get(key, _ABSENT) is not old.get(key, _ABSENT):
                     yield key, old.get(key), new.get(key)
             self._copies[index] = new
         self._versions = versions

@@ -1,0 +1,63 @@
+"""What we know of a module from its lowering, kept for when it reaches the compiler."""
+
+import dataclasses
+import weakref
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from jaxcache._adapter.stablehlo import Identity
+
+
+class Deferral(Protocol):
+    result: Any
+    """JAX's `LoweringResult`, once someone has asked for it."""
+    seconds: float
+
+    def lower(self) -> Any: ...
+
+
+@dataclasses.dataclass(kw_only=True)
+class Origin:
+    function: str
+    source: str
+    """The function's file and line. Empty if it is JAX's own."""
+    lower_seconds: float = 0.0
+    lower_reason: str = ""
+    """Why the jaxpr key cannot serve this program."""
+    identity: Identity | None = None
+    deferral: Deferral | None = None
+    seconds_spared: float = 0.0
+    on_stored: Callable[[Identity, str], None] | None = None
+    """Told the real module's identity and its exact key, once the store has that program."""
+
+
+class StandInModule:
+    """What JAX holds in place of a module whose lowering is put off. To look into it lowers."""
+
+    def __init__(self, origin: Origin) -> None:
+        self.origin = origin
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "origin":  # As `copy` asks, before there is one.
+            raise AttributeError(name)
+        return getattr(real(self), name)
+
+    def __str__(self) -> str:
+        return str(real(self))
+
+
+_origins: dict[int, Origin] = {}
+
+
+def attach(module: Any, origin: Origin) -> None:
+    _origins[id(module)] = origin
+    weakref.finalize(module, _origins.pop, id(module), None).atexit = False
+
+
+def of(module: Any) -> Origin | None:
+    return module.origin if type(module) is StandInModule else _origins.get(id(module))
+
+
+def real(module: Any) -> Any:
+    deferral = module.origin.deferral if type(module) is StandInModule else None
+    return deferral.lower().module if deferral else module
