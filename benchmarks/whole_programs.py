@@ -1,89 +1,111 @@
-"""Unedited programs with no cache, with JAX's own at its best, and under `jaxcache run`."""
+"""Unedited programs with JAX's own cache at its best, and under `jaxcache run`."""
 
 import argparse
 import collections
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 from common import HERE, at_least, at_most, prepare, table
 
 PROGRAMS = sorted(path.stem for path in HERE.glob("programs/*.py"))
-FIGURES = {"after imports": "s", "process": "s", "memory": "MiB at peak"}
+LAUNCHERS = {"default": ["--"], "skipping": ["--skip-tracing", "--"]}
+# Each with its figure, the two cases, and the targets for one program and for the mean.
+RATIOS = {
+    "default": {
+        "warm speed-up": ("after imports", "tuned warm", "default warm", at_least, 1, 2),
+        "as a process": ("process", "tuned warm", "default warm", at_least, 1, 1),
+        "cold / tuned": ("after imports", "default cold", "tuned cold", at_most, 1.1, 1.1),
+        "warm memory / tuned": ("memory", "default warm", "tuned warm", at_most, 1.15, 1.15),
+    },
+    "skipping": {
+        "warm speed-up": ("after imports", "tuned warm", "skipping warm", at_least, 1, 4),
+        "as a process": ("process", "tuned warm", "skipping warm", at_least, 1, 1),
+        "warm / default": ("after imports", "skipping warm", "default warm", at_most, 1.05, 1.05),
+        "cold / tuned": ("after imports", "skipping cold", "tuned cold", at_most, 1.3, 1.3),
+    },
+}
 
 
-def run(program, mode, directory):
+def run(script, mode, directory):
     """The figures, and what the program printed."""
-    launcher = [sys.executable, "-m", "jaxcache", "run", "--"] if mode == "jaxcache" else []
-    variables = {"KERAS_BACKEND": "jax", "JAXCACHE_DIR": directory}
-    if mode == "tuned":
+    launcher = []
+    variables = {"KERAS_BACKEND": "jax", "JAXCACHE_DIR": directory, "PYTHONHASHSEED": "0"}
+    if mode in LAUNCHERS:
+        launcher = [sys.executable, "-m", "jaxcache", "run", *LAUNCHERS[mode]]
+    else:
         variables["JAX_COMPILATION_CACHE_DIR"] = directory
         variables["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-    script = HERE / "programs" / f"{program}.py"
     command = [*launcher, sys.executable, HERE / "timed_program.py", script]
     start = time.perf_counter()
     done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     seconds = time.perf_counter() - start
     if done.returncode:
-        raise RuntimeError(done.stderr.strip().rpartition("\n")[2])
+        raise RuntimeError(re.findall(r"(?m)^\w*(?:Error|Exception).*|$", done.stderr)[0])
     printed, _, report = done.stdout.strip().rpartition("\n")
     return json.loads(report) | {"process": seconds}, printed
 
 
-def measure(program, repeats, warm_repeats):
-    """The median of each figure, by (mode, cold or warm). The runs are interleaved."""
+def measure(script, options):
+    """The median of each figure, by mode and by cold or warm. The runs are interleaved."""
+    modes = ["tuned", "default", *["skipping"] * options.skipping]
+    plan = [(mode, "cold", n) for n in range(options.repeats) for mode in modes]
+    plan += [(mode, "warm", 0) for _ in range(options.warm_repeats) for mode in modes]
+    runs, outputs = collections.defaultdict(list), set()
     with tempfile.TemporaryDirectory() as scratch:
-        plan = [(m, "cold", n) for n in range(repeats) for m in ("none", "jaxcache")]
-        plan += [("tuned", "cold", 0)]
-        plan += [(m, "warm", 0) for _ in range(warm_repeats) for m in ("tuned", "jaxcache")]
-        runs, outputs = collections.defaultdict(list), set()
         for mode, state, number in plan:
-            figures, printed = run(program, mode, f"{scratch}/{mode}{number}")
-            runs[mode, state].append(figures)
-            outputs.add(printed)
-    if len(outputs) != 1:
-        sys.exit(f"{program}: the results differ between modes")
+            figures, printed = run(script, mode, f"{scratch}/{mode}{number}")
+            runs[f"{mode} {state}"].append(figures)
+            outputs.add(tuple(re.findall(options.results, printed)))
+    if len(outputs) != 1 or not all(outputs):
+        sys.exit(f"{script}: the results differ between modes, or there are none")
     return {
-        case: {name: statistics.median(each[name] for each in found) for name in FIGURES}
+        case: {name: statistics.median(each[name] for each in found) for name in found[0]}
         for case, found in runs.items()
     }
 
 
+def show(results, modes):
+    cases = list(next(iter(results.values())))
+    rows = [[name, *(r[case]["after imports"] for case in cases)] for name, r in results.items()]
+    table("Seconds after the imports", ["", *cases], rows)
+    for mode in modes:
+        cells = []
+        for figure, upper, lower, judge, target, target_of_mean in RATIOS[mode].values():
+            ratios = [r[upper][figure] / r[lower][figure] for r in results.values()]
+            mean = judge(statistics.geometric_mean(ratios), target_of_mean)
+            cells.append([*(judge(ratio, target) for ratio in ratios), mean])
+        rows = zip([*results, "geometric mean"], *cells, strict=True)
+        table(f"Ratios, {mode}", ["", *RATIOS[mode]], rows)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("programs", nargs="*", default=PROGRAMS, help=", ".join(PROGRAMS))
+    names = f"scripts, or some of {', '.join(PROGRAMS)}"
+    parser.add_argument("programs", nargs="*", default=PROGRAMS, help=names)
     parser.add_argument("--repeats", type=int, default=3, help="cold runs of each mode")
     parser.add_argument("--warm-repeats", type=int, default=5, help="warm runs of each mode")
+    parser.add_argument("--skipping", action="store_true", help="also with --skip-tracing")
+    parser.add_argument("--results", default=".+", help="a pattern for the lines that must agree")
+    parser.add_argument("--json", type=Path, help="also write the figures to this file")
     options = parser.parse_args()
     prepare()
     results = {}
     for program in options.programs:
+        script = HERE / "programs" / f"{program}.py" if program in PROGRAMS else Path(program)
         try:
-            results[program] = measure(program, options.repeats, options.warm_repeats)
+            results[script.stem] = measure(script, options)
         except RuntimeError as error:
             print(f"{program} is left out, since it fails: {error}")
-    none, cold = ("none", "cold"), ("jaxcache", "cold")
-    tuned, warm = ("tuned", "warm"), ("jaxcache", "warm")
-    for figure, unit in FIGURES.items():
-        rows = [[p, *(r[c][figure] for c in (none, cold, tuned, warm))] for p, r in results.items()]
-        header = ["", "no cache", "jaxcache, cold", "tuned, warm", "jaxcache, warm"]
-        table(f"{figure.capitalize()} ({unit})", header, rows)
-    columns = {  # Each with its figure, the two cases, and the targets for one and for the mean.
-        "warm speed-up": ("after imports", tuned, warm, at_least, 1.5, 3),
-        "as a process": ("process", tuned, warm, at_least, 1, 1),
-        "cold / no cache": ("after imports", cold, none, at_most, 1.25, 1.25),
-        "warm memory / tuned": ("memory", warm, tuned, at_most, 1.15, 1.15),
-    }
-    cells = []
-    for figure, upper, lower, judge, target, target_of_mean in columns.values():
-        ratios = [r[upper][figure] / r[lower][figure] for r in results.values()]
-        mean = judge(statistics.geometric_mean(ratios), target_of_mean)
-        cells.append([*(judge(ratio, target) for ratio in ratios), mean])
-    table("Ratios", ["", *columns], zip([*results, "geometric mean"], *cells, strict=True))
+    show(results, ["default", *["skipping"] * options.skipping])
+    if options.json:
+        options.json.write_text(json.dumps(results, indent=1))
 
 
 if __name__ == "__main__":

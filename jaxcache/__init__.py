@@ -3,16 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from jaxcache._base.errors import CacheError, CacheWarning
-from jaxcache._base.events import Event, Stats
 from jaxcache._base.moved import keep_old_names as _keep_old_names
 from jaxcache._base.version import __version__ as __version__
-from jaxcache._runtime.runtime import stats
 
 if TYPE_CHECKING:
     from jaxcache._api.cached_jit import cached_jit
     from jaxcache._api.initialize import initialize_cache
     from jaxcache._api.signature import Signature
+    from jaxcache._base.errors import CacheError, CacheWarning
+    from jaxcache._base.events import Event, Stats
     from jaxcache._export.jaxpr.pickling import enable_jaxpr_pickling
     from jaxcache._export.native.export import export_native
     from jaxcache._export.saved.function import SavedFunction, load
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from jaxcache._precompile.precompile import precompile
     from jaxcache._precompile.ray_executor import RayExecutor
     from jaxcache._precompile.reports import Precompiled
+    from jaxcache._runtime.runtime import stats
 
 __all__ = [
     "CacheError",
@@ -42,8 +42,13 @@ __all__ = [
     "stats",
 ]
 
-# These import JAX, which takes half a second that tools without a backend must not pay.
+# Most import JAX, which takes half a second that the command line must not pay.
 _LAZY = {
+    "CacheError": "_base.errors",
+    "CacheWarning": "_base.errors",
+    "Event": "_base.events",
+    "Stats": "_base.events",
+    "stats": "_runtime.runtime",
     "cached_jit": "_api.cached_jit",
     "initialize_cache": "_api.initialize",
     "precompile": "_precompile.precompile",

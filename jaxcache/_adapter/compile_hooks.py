@@ -20,6 +20,7 @@ from jax._src.lib.mlir import ir
 
 from jaxcache._adapter import announcements, by_name, executables, features, origin, stablehlo
 from jaxcache._adapter.origin import Origin
+from jaxcache._base import collector
 
 AUTOTUNE_OPTION = "xla_gpu_per_fusion_autotune_cache_dir"
 _PHASES = {
@@ -271,6 +272,7 @@ def _run_with_autotune_folder(
 
 def _note_phase(event: str, duration_secs: float, **details: str | int) -> None:
     if event in _PHASES:
+        collector.postpone_full_collection()
         _local.phases[_PHASES[event]] = (str(details.get("fun_name", "")), duration_secs)
 
 

@@ -4,6 +4,7 @@ import math
 import numbers
 import os
 import re
+import time
 from decimal import Decimal
 from pathlib import Path
 
@@ -66,6 +67,28 @@ def parse_timeout(value: object) -> float:
     if seconds := parse_duration(value):
         return seconds
     raise ValueError("a time longer than 0")
+
+
+def parse_moment(text: str) -> float:
+    import datetime  # Which only this one option needs.
+
+    if os.path.exists(text):
+        return os.stat(text).st_mtime
+    text = clean(text)
+    # Ten digits, so that a duration or a time in milliseconds is not taken for a moment.
+    if re.fullmatch(r"@?\d{10}(\.\d+)?", text):
+        moment = float(text.lstrip("@"))
+    else:
+        try:
+            moment = datetime.datetime.fromisoformat(text).timestamp()
+        except ValueError:
+            moment = math.inf
+    if moment > time.time() + 60:
+        raise ValueError(
+            "a time in the past: a file that was touched then, seconds since 1970 (date +%s), "
+            "or a date such as 2026-01-31T12:00:00Z"
+        )
+    return moment
 
 
 def parse_path(value: object) -> Path:

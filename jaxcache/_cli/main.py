@@ -11,12 +11,9 @@ from typing import Any
 
 from jaxcache._base import settings
 from jaxcache._base.redaction import printable
-from jaxcache._base.spelling import parse_duration, parse_size
+from jaxcache._base.spelling import parse_duration, parse_moment, parse_size
 from jaxcache._base.version import __version__
 from jaxcache._cli.context import BAD_USAGE, FAILED, Cache, Failure
-from jaxcache._cli.upkeep import parse_moment
-from jaxcache._store.bundle import BundleError
-from jaxcache._store.remote import RemoteError
 
 _EPILOG = """\
 examples:
@@ -45,7 +42,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 141
     except KeyboardInterrupt:
         return 130
-    except (Failure, BundleError, RemoteError, OSError) as error:
+    except Exception as error:
+        from jaxcache._store.bundle import BundleError
+        from jaxcache._store.remote import RemoteError
+
+        if not isinstance(error, Failure | BundleError | RemoteError | OSError):
+            raise
         subject = "the remote failed: " if isinstance(error, RemoteError) else ""
         print(printable(f"jaxcache: {subject}{error}"), file=sys.stderr)
         return getattr(error, "status", FAILED)

@@ -1,15 +1,13 @@
 """The commands that delete: prune, clear and verify."""
 
 import contextlib
-import datetime
 import math
 import os
-import re
 import shutil
 import time
 from argparse import Namespace
 
-from jaxcache._base.spelling import clean, format_size
+from jaxcache._base.spelling import format_size
 from jaxcache._cli import output
 from jaxcache._cli.context import BAD_USAGE, FAILED, OK, Cache, Failure
 from jaxcache._store import audit, inventory
@@ -17,26 +15,6 @@ from jaxcache._store.directory import Directory
 from jaxcache._store.eviction import StoredFile
 from jaxcache._store.inventory import Item, Place
 from jaxcache._store.remote import Remote
-
-
-def parse_moment(text: str) -> float:
-    if os.path.exists(text):
-        return os.stat(text).st_mtime
-    text = clean(text)
-    # Ten digits, so that a duration or a time in milliseconds is not taken for a moment.
-    if re.fullmatch(r"@?\d{10}(\.\d+)?", text):
-        moment = float(text.lstrip("@"))
-    else:
-        try:
-            moment = datetime.datetime.fromisoformat(text).timestamp()
-        except ValueError:
-            moment = math.inf
-    if moment > time.time() + 60:
-        raise ValueError(
-            "a time in the past: a file that was touched then, seconds since 1970 (date +%s), "
-            "or a date such as 2026-01-31T12:00:00Z"
-        )
-    return moment
 
 
 def prune(cache: Cache, options: Namespace) -> int:

@@ -14,8 +14,9 @@ from jax._src import compiler, dispatch
 from jax._src.interpreters import mlir, pxla
 
 from jaxcache._adapter import by_name, origin
-from jaxcache._adapter.lowering import trial
+from jaxcache._adapter.lowering import rules, trial
 from jaxcache._adapter.lowering.job import Job
+from jaxcache._adapter.lowering.options import Options
 
 
 class _Local(threading.local):
@@ -29,6 +30,9 @@ _local = _Local()
 def install(lower: Callable[[Job], Any]) -> None:
     """`lower` returns what `Job.lower` does, or something in its place."""
     trial.install()
+    with contextlib.suppress(Exception):  # It would fail again for each program, with a reason.
+        rules.take_stock()
+        Options.now()
     timer, original = dispatch.log_elapsed_time, mlir.lower_jaxpr_to_module
     is_large = compiler.use_detailed_logging
 

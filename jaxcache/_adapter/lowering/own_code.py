@@ -82,7 +82,7 @@ class Functions:
             if not _is_borrowed(function.__globals__.get("__name__")):
                 self._patch = function
         functions = [each for each in functions if id(each.__globals__) in namespaces()]
-        self._bodies = FunctionSnapshot(functions)
+        self._bodies = FunctionSnapshot(list(dict.fromkeys(functions)))
         places = list(map(_place, map(_code, functions)))
         self._digest = hashlib.sha256(marshal.dumps(places, 2)).digest()
 
@@ -96,6 +96,15 @@ class Functions:
         changes = self._names.changes()
         is_rebound = any(callable(old) or callable(new) for _, old, new in changes)
         return not is_rebound and self._bodies.is_current()
+
+
+_latest: list[Functions] = []
+
+
+def functions() -> Functions:
+    if not (_latest and _latest[0].is_current()):
+        _latest[:] = [Functions()]
+    return _latest[0]
 
 
 def _unwrapped(value: Any) -> Any:

@@ -19,24 +19,22 @@ class Rules:
     def __init__(self, platform: str) -> None:
         self._tables = [mlir._platform_specific_lowerings[platform], mlir._lowerings]
         self._snapshot = DictSnapshot(self._tables)
-        self._functions = own_code.Functions()
-        self._tokens = Tokens()
+        self._functions = own_code.functions()
         self._known: dict[Any, bytes | None] = {}
 
     def is_current(self) -> bool:
         """A library that is imported later adds rules, for primitives that we have not met."""
         is_replaced = any(primitive in self._known for primitive, *_ in self._snapshot.changes())
-        return not is_replaced and self._functions.is_current()
+        return not is_replaced and own_code.functions() is self._functions
 
     def token(self, primitive: Any) -> bytes | None:
         """None unless the rule is JAX's own."""
         if primitive not in self._known:
             entry = next((table[primitive] for table in self._tables if primitive in table), None)
-            try:
-                facts = self._tokens.of((primitive, entry, is_cacheable(primitive)))
-                self._known[primitive] = digest(facts) if entry else None
-            except Unhandled:
-                self._known[primitive] = None
+            rule = _token_of(entry)
+            self._known[primitive] = rule and digest(
+                (primitive.name, rule, is_cacheable(primitive))
+            )
         return self._known[primitive]
 
     @functools.cached_property
@@ -48,6 +46,21 @@ class Rules:
 
 
 _current: dict[str, Rules] = {}
+_tokens = Tokens()
+
+
+def _token_of(entry: Any) -> Any:
+    try:
+        return _tokens.of(entry)
+    except Unhandled:
+        return None
+
+
+def take_stock() -> None:
+    """Read JAX's files as soon after its import as can be, and do what needs no platform."""
+    own_code.files(), own_code.functions()
+    for entry in list(mlir._lowerings.values()):
+        _token_of(entry)
 
 
 def for_platform(platform: str) -> Rules:

@@ -10,6 +10,7 @@ import enum
 import functools
 import hashlib
 import marshal
+import threading
 import types
 from collections.abc import Callable
 from typing import Any
@@ -32,6 +33,10 @@ _PLAIN = {"Layout", "Format", "KeyTy", "UnspecifiedValue", "AutoLayoutSingleton"
 _PLAIN |= {"UnconstrainedSingleton", "Tolerance", "HashableArray", "SingleDeviceSharding"}
 DERIVED = {"__weakref__", "__dict__", "_stripped_weak_type", "_hash"}
 """Fields that only repeat the others."""
+_IMMUTABLE = {"ShapedArray", "JaxprEqnContext", "UnspecifiedValue", "AbstractMesh", "type"}
+_MOST_LASTING = 20_000
+_lasting: dict[int, tuple[Any, object]] = {}
+"""The tokens of those, for all programs. Each is kept with its value, whose address is the key."""
 
 
 class Unhandled(Declined):
@@ -44,13 +49,18 @@ def digest(data: Any) -> bytes:
     return hashlib.sha256(marshal.dumps(data, 2)).digest()[:20]
 
 
+class _Open(threading.local):
+    def __init__(self) -> None:
+        self.addresses: list[int] = []
+
+
 class Tokens:
     """Remembers each object's token by address, so it must not outlive a change to any of them."""
 
     def __init__(self) -> None:
         self.known: dict[int, Any] = {}
         self._kept: list[object] = []
-        self._open: list[int] = []
+        self._open = _Open()
 
     def of(self, value: Any) -> Any:
         cls = type(value)
@@ -60,15 +70,23 @@ class Tokens:
             return value if ATOMS.issuperset(map(type, value)) else tuple(map(self.of, value))
         if (token := self.known.get(address := id(value))) is not None:
             return token
-        if address in self._open:  # A function that refers to itself.
-            return ["again", self._open[::-1].index(address)]
-        self._open.append(address)
+        if lasting := _lasting.get(address):
+            self.known[address] = token = lasting[0]
+            self._kept.append(value)
+            return token
+        if address in (under_way := self._open.addresses):  # A function that refers to itself.
+            return ["again", under_way[::-1].index(address)]
+        under_way.append(address)
         try:
             # A list, which no atom or tuple can be mistaken for.
             token = self.known[address] = [digest((_name(cls), self._contents(value, cls)))]
         finally:
-            self._open.pop()
+            under_way.pop()
         self._kept.append(value)
+        if cls.__name__ in _IMMUTABLE or isinstance(value, np.dtype | enum.Enum):
+            if len(_lasting) >= _MOST_LASTING:
+                _lasting.clear()
+            _lasting[address] = token, value
         return token
 
     def _contents(self, value: Any, cls: Any) -> object:
