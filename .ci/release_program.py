@@ -75,6 +75,7 @@ print(
             "jax": jax.__version__,
             "results": [hashlib.sha256(np.asarray(x).tobytes()).hexdigest() for x in results],
             "traces": log.getvalue().count(" simulate for "),
+            "lowerings": log.getvalue().count("module conversion jit(with_callback)"),
             "compiles": re.findall(r"CACHE MISS for 'jit_(\w+)", log.getvalue()),
             "warnings": [str(w.message) for w in caught if "jaxcache" in w.category.__module__],
             "surprises": surprises,

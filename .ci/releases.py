@@ -60,6 +60,7 @@ def check(python, version):
         "the results differ": plain["results"] == cold["results"] == warm["results"],
         "the warm run compiled": "simulate" in cold["compiles"] and warm["compiles"] == uncached,
         "the body ran too often or too seldom": (cold["traces"], warm["traces"]) == (1, not skips),
+        "it lowered too often or too seldom": warm["lowerings"] == (not skips),
         f"it warned: {warm['warnings']}": len(warm["warnings"]) == (not skips),
         f"features are missing: {warm['surprises']}": not warm["surprises"],
     }

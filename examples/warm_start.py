@@ -28,9 +28,10 @@ def program(cache_directory: str) -> None:
     result = np.asarray(force(np.linspace(0, 1, 32)))
     seconds = time.perf_counter() - start
     stats = jaxcache.stats()
+    unlowered = sum(not event.was_lowered for event in stats.events)
     print(
         f"first call {seconds:.2f} s, {stats.misses} compiled, "
-        f"{stats.traces_skipped} loaded without tracing, result {result.sum():.6f}"
+        f"{unlowered} loaded without lowering, result {result.sum():.6f}"
     )
 
 

@@ -159,7 +159,10 @@ def capturing(capture: Capture) -> Iterator[None]:
 
 
 def user_filters() -> list[Any]:
-    return [rule for rule in warnings.filters if not isinstance(rule[1], Capture)]
+    """Without our own, which have an object of ours for a pattern."""
+    return [
+        rule for rule in warnings.filters if not type(rule[1]).__module__.startswith("jaxcache")
+    ]
 
 
 def _writer(stream: Any, name: str, method: str) -> Any:

@@ -45,6 +45,7 @@ def lower(store: Store, job: Job) -> Any:
             custom_calls.prepare(record.identity.targets, job.backend.platform)
             known.identity, known.deferral = record.identity, deferred.Deferred(job, described)
             known.seconds_spared = max(0.0, record.lower_seconds - (time.perf_counter() - start))
+            known.on_stored = functools.partial(_remove_if_wrong, store, key.name, record)
             return deferred.in_place_of_a_lowering(known, callbacks)
     except Exception as error:
         known.lower_reason = reason_for(error, "the jaxpr key")
@@ -110,6 +111,11 @@ def _require_repeatable(job: Job, result: Any, observed: trial.Trial) -> None:
         raise Declined("it has symbolic shapes")
     if observed.rules_run_for_opaque > max(_TINY, _MOST_PROBED * observed.rules_run):
         raise Declined("most of it comes from rules that have to run anyway")
+
+
+def _remove_if_wrong(store: Store, name: str, record: Record, real: Identity, _: str) -> None:
+    if real.digest != record.identity.digest:
+        store.remove(name)
 
 
 def _save(

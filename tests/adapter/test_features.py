@@ -14,9 +14,9 @@ NEEDS = {need.split()[0] for feature in features.FEATURES for need in feature.ea
 # Attributes of objects that exist only once a backend does. Their absence is caught where they
 # are read, and costs that one call its shortcut.
 READ_UNDER_GUARD = {"_device_assignment", "_logical_device_ids", "_base_array", "_committed"}
-READ_UNDER_GUARD |= {"_hlo", "_executable", "_impl"}
-JAXCACHES_OWN = {"_file", "_jitted", "_options"}
-PYTHONS_OWN = {"_asdict", "_fields", "_replace", "_getframe"}
+READ_UNDER_GUARD |= {"_hlo", "_executable", "_impl", "_hlo_sharding"}
+JAXCACHES_OWN = {"_file", "_jitted", "_options", "_contents", "_values", "_last"}
+PYTHONS_OWN = {"_asdict", "_make", "_fields", "_replace", "_getframe"}
 
 
 def dotted(node):
@@ -48,7 +48,7 @@ def test_the_lists_of_needs_are_complete():
     words |= READ_UNDER_GUARD | JAXCACHES_OWN | PYTHONS_OWN
     undeclared = {
         f"{path.name}: {name}"
-        for path in Path(features.__file__).parent.glob("*.py")
+        for path in Path(features.__file__).parent.rglob("*.py")
         for name in private_names(path)
         if name not in words and not any(f"{need}.".startswith(f"{name}.") for need in NEEDS)
     }
@@ -123,7 +123,7 @@ EVERYTHING = """
         "pjit _get_fastpath_data out_flat": "skipping the trace",
         "pjit _resolve_and_lower": "skipping the trace",
         "config trace_context_names": "skipping the trace",
-        "lax.linalg initialize_lapack": "skipping the trace",
+        "compiler use_detailed_logging": "the jaxpr key",
         "compiler _is_executable_in_cache": "",
         "compiler _compile_and_share_module cache_key": "",
         "linear_util EmptyStoreValue unused": "enable_jaxpr_pickling",
@@ -138,7 +138,7 @@ def test_without_an_internal_the_rest_works_and_one_message_says_so(project, los
     project.script(EVERYTHING, before=SABOTAGE)
     cold, warm = project.run(*arguments), project.run(*arguments)
     assert cold.shown == warm.shown == project.plain().shown
-    messages = warm.warnings + [line for line in warm.stdout.splitlines() if "refused:" in line]
+    messages = cold.warnings + [line for line in cold.stdout.splitlines() if "refused:" in line]
     assert len(messages) == bool(gone)
     assert all(gone in message and name in message for message in messages)
     assert warm.compiles == 0

@@ -186,7 +186,7 @@ def test_verify_finds_and_repairs(used):
     assert found.returncode == 1
     for words in ("checksum is wrong", "leads to is gone", "dead process", "too few bytes"):
         assert words in found.stdout
-    assert "5 problems, 5 repaired" in used.cli("verify", "--repair").stdout
+    assert "6 problems, 6 repaired" in used.cli("verify", "--repair").stdout
     assert used.cli("verify", "--repair", check=False, JAXCACHE_SECRET="mistyped").returncode == 1
     assert used.entries() == [whole]
     audit(used.cache)
@@ -195,7 +195,8 @@ def test_verify_finds_and_repairs(used):
 def test_a_bundle_warms_another_machine(used):
     used.run("main.py", "only f")
     everything = used.ask("pack", "all.zip")["entries"] - len(used.entries("playlist"))
-    assert used.ask("pack", "--last-run", "last.zip")["entries"] - 2 == everything / 2
+    # Two playlists more. A skip does not use the jaxpr key, so that is left out.
+    assert used.ask("pack", "--last-run", "last.zip")["entries"] - 2 + 1 == everything / 2
     shutil.rmtree(used.cache)
     used.cli("unpack", "last.zip")
     assert functions(used) == ["f"]

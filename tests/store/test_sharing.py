@@ -53,6 +53,7 @@ def test_a_remote_fills_the_local_cache(project):
     on_a_new_machine(project, JAXCACHE_REMOTE=remote)
     assert sorted(path.suffix for path in remote.glob("*/*/*")) == [
         ".guards",
+        ".lowering",
         ".program",
         ".shortcut",
     ]

@@ -30,8 +30,10 @@ def namespaces() -> dict[int, dict[str, Any]]:
 
     Others, such as Pallas's, are not in every process. Their rules count as a library's do.
     """
-    names = list(sys.modules)  # A module moves to the end of it when its import is done.
-    loaded = sorted(name for name in names[: names.index("jax")] if name.startswith("jax._src."))
+    names = list(sys.modules)
+    # A module moves to the end when its import is done. `jaxcache run` gets here just before that.
+    count = names.index("jax") if names.index("jax") > names.index("jax._src.core") else None
+    loaded = sorted(name for name in names[:count] if name.startswith("jax._src."))
     return {id(vars(sys.modules[name])): vars(sys.modules[name]) for name in loaded}
 
 

@@ -167,7 +167,7 @@ def _effect(effect: Any) -> tuple[Any, ...]:
 def fields_of(value: object) -> tuple[Any, ...]:
     slots = (name for base in type(value).__mro__ for name in vars(base).get("__slots__", ()))
     names = (*slots, *getattr(value, "__dict__", ()))
-    return tuple((name, getattr(value, name)) for name in names if name not in DERIVED)
+    return tuple((name, getattr(value, name, ...)) for name in names if name not in DERIVED)
 
 
 def _dataclass(value: Any) -> tuple[Any, ...]:
