@@ -16,7 +16,7 @@ from common import prepare, table
 PROGRAM = """
 import json, sys, jax, jax.numpy as jnp, numpy as np, jaxcache
 from jax.experimental import pallas
-jaxcache.initialize_cache(strict=True)
+jaxcache.initialize_cache(strict=True, skip_tracing=True)
 devices = jax.local_devices()
 x = np.eye(8 * len(devices), 128, dtype="float32") * 3 + 1
 def products(x): return jax.nn.softmax(x @ x.T)

@@ -18,10 +18,10 @@ def set_up(mode, directory):
     if mode == "tuned":
         jax.config.update("jax_compilation_cache_dir", directory)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    if mode in ("exact key", "initialize_cache", "cached_jit"):
+    if mode in ("default", "skipping", "cached_jit"):
         import jaxcache
 
-        jaxcache.initialize_cache(directory, strict=True, skip_tracing=mode != "exact key")
+        jaxcache.initialize_cache(directory, strict=True, skip_tracing=mode != "default")
         if mode == "cached_jit":
             return jaxcache.cached_jit
     return jax.jit

@@ -88,9 +88,9 @@ def compare_many(repeats, scratch, port):
     s3_server.client(port).create_bucket(Bucket="many")
     with s3_server.relay(port, delay=0.05) as (slow, _):
         variables = s3_server.variables(slow) | {"JAXCACHE_REMOTE": "s3://many"}
-        run("many_small", "initialize_cache", f"{scratch}/many", variables)
+        run("many_small", "default", f"{scratch}/many", variables)
         rounds = [
-            [run("many_small", "initialize_cache", f"{scratch}/many{n}", variables) for n in pair]
+            [run("many_small", "default", f"{scratch}/many{n}", variables) for n in pair]
             for pair in (("", repeat) for repeat in range(repeats))
         ]
     if any(report["compiled"] for pair in rounds for report in pair):

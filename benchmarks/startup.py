@@ -15,7 +15,7 @@ import timeit
 from common import HERE, at_most, prepare, table
 
 WORKLOADS = ["transformer", "ode", "physics", "gauss_newton", "many_small"]
-CACHES = ["tuned", "exact key", "initialize_cache"]
+CACHES = ["tuned", "default", "skipping"]
 
 
 def run(workload, mode, directory, variables=None):
@@ -69,15 +69,14 @@ def print_targets(results):
         ratios = (at_most(r[ours][figure] / r[peer][figure], target) for r in results.values())
         return [label, f"{target}", *ratios]
 
-    cold, warm = ("initialize_cache", "cold"), ("initialize_cache", "warm")
-    none, tuned_cold, tuned_warm = ("none", "cold"), ("tuned", "cold"), ("tuned", "warm")
+    tuned_cold, tuned_warm = ("tuned", "cold"), ("tuned", "warm")
     rows = [
-        row("warm / tuned", warm, tuned_warm, 0.5),
-        row("cold / no cache", cold, none, 1.25),
-        row("warm memory / tuned", warm, tuned_warm, 1.15, "memory"),
-        row("cold memory / tuned", cold, tuned_cold, 1.15, "memory"),
-        row("skip_tracing=False, warm / tuned", ("exact key", "warm"), tuned_warm, 1.05),
-        row("skip_tracing=False, cold / no cache", ("exact key", "cold"), none, 1.15),
+        row("warm / tuned", ("default", "warm"), tuned_warm, 1),
+        row("cold / tuned", ("default", "cold"), tuned_cold, 1.1),
+        row("warm memory / tuned", ("default", "warm"), tuned_warm, 1.15, "memory"),
+        row("cold memory / tuned", ("default", "cold"), tuned_cold, 1.15, "memory"),
+        row("skipping, warm / tuned", ("skipping", "warm"), tuned_warm, 0.5),
+        row("skipping, cold / tuned", ("skipping", "cold"), tuned_cold, 1.3),
     ]
     table("Ratios", ["", "at most", *results], rows)
 

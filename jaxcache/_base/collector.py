@@ -23,17 +23,21 @@ class _Start:
 def postpone_full_collection() -> None:
     """Restart the count that leads to one, if it is near. Young garbage is collected as ever.
 
-    That ends for good after a minute, or once Python's heap has doubled.
+    Python makes one when its heap has grown by a quarter. For a minute, the heap may double.
     """
     if _Start.is_over or 2 * gc.get_count()[2] < gc.get_threshold()[2] or not gc.isenabled():
         return
     now, blocks = time.monotonic(), sys.getallocatedblocks()
     if not _Start.blocks:
         _Start.began, _Start.blocks = now, blocks
-    is_late = now > _Start.began + _START_SECONDS or blocks > _GROWTH * _Start.blocks
     # What the program has frozen must stay so. Python 3.12 starts with a few hundred.
-    _Start.is_over = is_late or gc.get_freeze_count() > 1000
-    if not _Start.is_over:
+    _Start.is_over = now > _Start.began + _START_SECONDS or gc.get_freeze_count() > 1000
+    if _Start.is_over:
+        return
+    if blocks > _GROWTH * _Start.blocks:
+        gc.collect()
+        _Start.blocks = sys.getallocatedblocks()
+    else:
         gc.collect(1)
         gc.freeze()  # Which is the one way to zero the count.
         gc.unfreeze()
