@@ -38,7 +38,8 @@ def installed(path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tests", nargs="*", default=TESTS, help="packages, or paths in them")
-    parser.add_argument("--no-peer", action="store_true", help="only compare the outcomes")
+    parser.add_argument("--verify", action="store_true", help="no peer; JAXCACHE_VERIFY=1 twice")
+    parser.add_argument("--skipping", action="store_true", help="with --jaxcache-skip-tracing")
     options = parser.parse_args()
     tests = list(map(installed, options.tests))
     prepare()
@@ -47,10 +48,12 @@ def main():
             "JAX_COMPILATION_CACHE_DIR": f"{scratch}/tuned",
             "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         }
-        ours = {"options": ["--jaxcache"], "JAXCACHE_DIR": f"{scratch}/ours"}
-        peer = {} if options.no_peer else {"tuned, cold": tuned, "tuned, warm": tuned}
+        flags = ["--jaxcache", *["--jaxcache-skip-tracing"] * options.skipping]
+        ours = {"options": flags, "JAXCACHE_DIR": f"{scratch}/ours"}
+        if options.verify:
+            ours["JAXCACHE_VERIFY"] = "1"
+        peer = {} if options.verify else {"tuned, cold": tuned, "tuned, warm": tuned}
         modes = {"jaxcache, cold": ours, **peer, "jaxcache, warm": ours}
-        modes["jaxcache, JAXCACHE_VERIFY=1"] = ours | {"JAXCACHE_VERIFY": "1"}
         run(tests, scratch, ["--collect-only"])  # For pytest's bytecode.
         plain, expected = run(tests, scratch)
         seconds, rows = {}, [["no cache", plain, ""]]
