@@ -5,6 +5,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from jax._src.lib.mlir import ir
+
 from jaxcache._adapter.stablehlo import Identity
 
 
@@ -31,15 +33,24 @@ class Origin:
     """Told the real module's identity and its exact key, once the store has that program."""
 
 
-class StandInModule:
-    """What JAX holds in place of a module whose lowering is put off. To look into it lowers."""
+class StandInModule(ir.Module):  # type: ignore[misc]
+    """What JAX holds in place of a module whose lowering is put off. To look into it lowers.
+
+    JAX's caches compare it with real modules, whose `==` raises for any other type. As a subclass,
+    it is asked first.
+    """
 
     def __init__(self, origin: Origin) -> None:
         self.origin = origin
 
-    def __getattr__(self, name: str) -> Any:
-        if name == "origin":  # As `copy` asks, before there is one.
-            raise AttributeError(name)
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    __hash__ = object.__hash__
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "origin" or name.startswith("__"):
+            return object.__getattribute__(self, name)
         return getattr(real(self), name)
 
     def __str__(self) -> str:

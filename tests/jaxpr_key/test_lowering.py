@@ -396,3 +396,19 @@ def test_full_collections_are_put_off_only_until_the_heap_has_doubled(project):
     )
     ours, plain = (float(finish(project.start(JAXCACHE_DISABLE=off)).stdout) for off in (0, 1))
     assert plain < 1.9 < ours < 3.5
+
+
+def test_jaxs_caches_can_compare_a_spared_module_with_a_lowered_one(project):
+    project.script("""
+        jaxcache.initialize_cache()
+        functions = [jax.jit(lambda x, n=n: x + n) for n in range(0, 20, int(sys.argv[1]))]
+        show([float(f(1.0)) for f in functions])
+        from jax._src.lib.mlir import ir
+        with ir.Context(), ir.Location.unknown(): other = ir.Module.create()
+        module = functions[0].lower(1.0)._lowering._hlo
+        show((other == module, module == other, module == module))
+    """)
+    project.run("main.py", 2)
+    mixed = project.run("main.py", 1)
+    assert (mixed.hits, mixed.misses) == (10, 10)
+    assert mixed.shown[1] == ["tuple", "[0]False", "[1]False", "[2]True"]
