@@ -31,7 +31,7 @@ CHANGES = {
         import equinox as eqx
         class Model(eqx.Module):
             w: jax.Array
-        @jax.jit
+        @cached_jit
         def loss(model, x): return (model.w * x * <<2|3>>).sum()
         model = Model(jnp.ones(3))
         loss(model, X)
@@ -273,7 +273,8 @@ def test_a_workload_compiles_nothing_the_second_time(project, monkeypatch, name)
     assert skipped.compiles == traced.compiles == 0
     assert cold.compiles == cold.misses > 0
     assert len(cold.events) == len(traced.events)
-    assert skipped.events[-1]["outcome"] == "skipped", skipped.events[-1]
+    last = skipped.events[-1]  # Of many_small, an eager operation, which is traced.
+    assert (last["outcome"] == "skipped", last["was_lowered"]) == (name != "many_small", False)
 
 
 def test_a_restarted_jupyter_kernel_skips_and_notices_an_edited_cell(project):

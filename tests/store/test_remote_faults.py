@@ -49,7 +49,7 @@ def test_a_role_that_may_not_list_the_bucket(project, s3, s3_port):
     [
         ("GET", "AccessDenied", "may write entries, but not read them", 0),
         ("PUT", "AccessDenied", "cannot upload", 0),
-        ("GET PUT", "InvalidAccessKeyId", "cannot use the remote", 3),
+        ("GET PUT", "InvalidAccessKeyId", "cannot use the remote", 4),
     ],
 )
 def test_other_refusals_warn_once(project, s3, s3_port, denied, code, words, owed):
@@ -67,7 +67,7 @@ def test_the_exit_has_one_deadline_and_a_later_run_sends_the_rest(project, s3, s
     with s3_server.relay(s3_port, 600, only=b"PUT") as (port, _):
         hung = project.run(**s3(port) | {"JAXCACHE_REMOTE_TIMEOUT": 2})
     assert ["within 10 s of the exit" in warning for warning in hung.warnings] == [True]
-    assert unsent(project) == [".guards", ".program", ".shortcut"]
+    assert unsent(project) == [".guards", ".lowering", ".program", ".shortcut"]
     assert (project.run(**s3()).warnings, unsent(project)) == ([], [])
     assert outcomes(on_a_new_machine(project, **s3())) == ["skipped"]
 
@@ -83,7 +83,7 @@ def test_gcs_shares_prunes_and_misses_its_bucket(project):
         cold, warm = on_a_new_machine(project, **settings), on_a_new_machine(project, **settings)
         assert (cold.warnings, warm.warnings, outcomes(warm)) == ([], [], ["skipped"])
         assert warm.shown == project.plain().shown
-        assert project.ask("prune", "--remote", "--older-than", "0", **settings)["files"] == 3
+        assert project.ask("prune", "--remote", "--older-than", "0", **settings)["files"] == 4
 
 
 def test_a_remote_that_was_down_gets_its_entries_later(project):

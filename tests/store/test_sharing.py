@@ -65,7 +65,7 @@ def test_a_remote_fills_the_local_cache(project):
         project.ask("prune", "--remote", "--older-than", "1h", JAXCACHE_REMOTE=remote)["files"] == 0
     )
     assert (
-        project.ask("prune", "--remote", "--max-size", "1KB", JAXCACHE_REMOTE=remote)["files"] == 3
+        project.ask("prune", "--remote", "--max-size", "1KB", JAXCACHE_REMOTE=remote)["files"] == 4
     )
     assert (list(remote.glob("*/*/*")), len(project.entries())) == ([], 1)
 
@@ -146,7 +146,7 @@ class TestS3:
         assert "damaged" in events_of(damaged)[0].reason
         warm = on_a_new_machine(project, **settings)
         assert (outcomes(warm), warm.shown, warm.warnings) == (["skipped"], cold.shown, [])
-        assert project.ask("prune", "--remote", "--older-than", "0", **settings)["files"] == 3
+        assert project.ask("prune", "--remote", "--older-than", "0", **settings)["files"] == 4
         assert client.list_objects_v2(Bucket=bucket)["KeyCount"] == 0
 
     def survives(self, project, words, settings):
