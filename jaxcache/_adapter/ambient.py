@@ -22,6 +22,10 @@ _NEED_A_TRACE = (
     "jax_enable_pgle",
     "jax_no_tracing",
 )
+_NUMERICS = (
+    *("jax_enable_x64", "jax_default_matmul_precision"),
+    *("jax_default_prng_impl", "jax_threefry_partitionable"),
+)
 _value = operator.attrgetter("value")
 
 
@@ -36,6 +40,11 @@ def _main_holders() -> dict[str, object]:
 def main_options() -> dict[str, object]:
     holders = _main_holders()
     return dict(zip(holders, map(_value, holders.values()), strict=True))
+
+
+def numerics() -> tuple[object, ...]:
+    """The options that change the numbers which JAX computes."""
+    return tuple(jax.config._value_holders[name].value for name in _NUMERICS)
 
 
 def further_options() -> dict[str, object]:

@@ -13,12 +13,21 @@ from jax._src import core
 from jaxcache._adapter.values import VALUE_TYPES, aval_text
 
 _TYPE_NAMES = ("Jaxpr", "ClosedJaxpr")
-HOLD_NO_KEYS = (
+_HOLD_NO_KEYS = (
+    type(jax.tree_util.default_registry),
     *(type, types.ModuleType, types.CodeType, inspect.Signature, jax.Array, core.AbstractValue),
     *(core.Trace, core.Tracer, core.DebugInfo, core.Primitive, core.Jaxpr),
     *(cls for cls in VALUE_TYPES if cls is not jax.tree_util.PyTreeDef),
 )
-"""A search for the user's functions in what JAX has wrapped need not enter these."""
+
+
+def holds_no_keys(value: object) -> bool:
+    """Whether a search for the user's functions in what JAX has wrapped need not enter it."""
+    return issubclass(type(value), _HOLD_NO_KEYS) or is_jaxpr(value)
+
+
+def compares_functions_by_code(cls: type) -> bool:
+    return cls.__name__ in ("HashableFunction", "HashablePartial")
 
 
 def is_jaxpr(value: object) -> bool:

@@ -15,6 +15,7 @@ from jaxcache._adapter import by_name, custom_calls, origin, stablehlo
 from jaxcache._adapter.calls import Call
 from jaxcache._adapter.jitted import Jit
 from jaxcache._base.errors import Declined
+from jaxcache._base.objections import Cause
 
 CallResult = tuple[Any, Any, bool]
 """The outputs, what C++ needs to make such a call alone next time, and a flag for PGLE."""
@@ -88,13 +89,16 @@ class Lowered:
         identity = known and known.identity
         return (identity or stablehlo.identity(self._computation.stablehlo())).targets
 
+    def host_callbacks(self) -> list[Any]:
+        return list(self._computation.compile()._unloaded_executable.host_callbacks)
+
     def convention(self) -> CallingConvention:
         return _convention(self, self._computation.compile()._unloaded_executable)
 
 
 def _convention(lowered: Lowered, unloaded: Any) -> CallingConvention:
     if unloaded.mut is not None:
-        raise Declined("it uses mutable array references")
+        raise Declined("it uses mutable array references", Cause.UNSUPPORTED)
     targets = sorted(lowered.custom_call_targets())
     custom_calls.require_known(targets)
     names = [field.name for field in dataclasses.fields(unloaded) if field.name not in _NOT_STORED]

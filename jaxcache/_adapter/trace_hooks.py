@@ -1,5 +1,6 @@
 """Stands in front of the caches in which JAX keeps its traces, and of its first calls."""
 
+import enum
 import functools
 import gc
 import sys
@@ -26,9 +27,22 @@ CACHES = {
 }
 
 
+class Purpose(enum.Enum):
+    CALL = enum.auto()
+    SHAPES_OR_LOWERING = enum.auto()
+    JAXPR = enum.auto()
+
+
 class Observer(Protocol):
-    def looking_up(self, function: Any, trace: Callable[[], T], jaxpr_in: Callable[[T], Any]) -> T:
-        """Call `trace`, which JAX may answer from its memory."""
+    def looking_up(
+        self,
+        cache: str,
+        function: Any,
+        statics: Callable[[], tuple[Any, ...]],
+        trace: Callable[[], T],
+        jaxpr_in: Callable[[T], Any],
+    ) -> T:
+        """Call `trace`, which JAX may answer from memory. `statics` gives the rest of the key."""
 
     def jit_called(
         self,
@@ -36,9 +50,9 @@ class Observer(Protocol):
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         trace: Callable[[], T],
-        is_call: bool,
+        purpose: Purpose,
     ) -> T:
-        """The same for `jax.jit`. It `is_call` unless it is for `.lower` or `.trace`."""
+        """The same for `jax.jit`."""
 
     def is_recording(self) -> bool: ...
 
@@ -47,15 +61,16 @@ class Observer(Protocol):
 
 def install(observer: Observer) -> None:
     for module, name, cache in _caches():
-        setattr(module, name, _in_front_of(cache, observer))
+        setattr(module, name, _in_front_of(f"{module.__name__}.{name}", cache, observer))
     infer, abstract_eval = pjit._infer_params, partial_eval._cached_abstract_eval
 
     @functools.wraps(infer)
     def infer_params(*args: Any, **kwargs: Any) -> Any:
         given = by_name.received(infer, args, kwargs)
         jit, trace = Jit(given["fun"], given["ji"]), functools.partial(infer, *args, **kwargs)
-        is_call = sys._getframe(1).f_code.co_name == "cache_miss"
-        return observer.jit_called(jit, given["args"], given["kwargs"], trace, is_call)
+        return observer.jit_called(
+            jit, given["args"], given["kwargs"], trace, _purpose(sys._getframe(1))
+        )
 
     @functools.wraps(abstract_eval)
     def cached_abstract_eval(primitive: Any, /, *avals: Any, **parameters: Any) -> Any:
@@ -68,7 +83,9 @@ def install(observer: Observer) -> None:
     @functools.wraps(split, updated=())
     def split_by_policy(*args: Any) -> Any:
         # The remat policy comes last. A hit hides what it read, as with a traced function.
-        return observer.looking_up(args[-1], functools.partial(split, *args), _jaxpr_in)
+        return observer.looking_up(
+            "remat", args[-1], tuple, functools.partial(split, *args), _jaxpr_in
+        )
 
     vars(split_by_policy).update(_cache_methods(split))
     partial_eval._partial_eval_jaxpr_custom_cached = split_by_policy
@@ -82,11 +99,13 @@ def _caches() -> list[tuple[Any, str, Any]]:
     ]
 
 
-def _in_front_of(cache: Any, observer: Observer) -> Any:
+def _in_front_of(name: str, cache: Any, observer: Observer) -> Any:
     @functools.wraps(cache, updated=())
     def look_up(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         trace = functools.partial(cache, function, *args, **kwargs)
-        return observer.looking_up(function, trace, _jaxpr_in)
+        return observer.looking_up(
+            name, function, functools.partial(_statics, args), trace, _jaxpr_in
+        )
 
     def evict(function: object) -> None:
         observer.forget(function)
@@ -94,6 +113,23 @@ def _in_front_of(cache: Any, observer: Observer) -> Any:
 
     vars(look_up).update(_cache_methods(cache), evict_weakref=evict)
     return look_up
+
+
+def _purpose(frame: Any) -> Purpose:
+    if frame.f_code.co_name == "cache_miss":
+        return Purpose.CALL
+    while frame and str(frame.f_globals.get("__name__")).startswith("jax."):
+        if frame.f_code.co_name in ("eval_shape", "jit_eval_shape", "jit_lower"):
+            return Purpose.SHAPES_OR_LOWERING
+        frame = frame.f_back
+    return Purpose.JAXPR
+
+
+def _statics(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The others name places in the source, or are types, which the jaxpr shows."""
+    trees = (values.static_parts(each) for each in arguments if values.is_flat_tree(each))
+    structures = (each for each in arguments if values.nodes_of(each) is not None)
+    return *(part for tree in trees for part in tree), *structures
 
 
 def _cache_methods(cache: Any) -> dict[str, Any]:

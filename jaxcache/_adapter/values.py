@@ -16,7 +16,7 @@ from jax._src.interpreters import ad, batching, mlir, partial_eval
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from jaxcache._adapter.jitted import Jit
-from jaxcache._base.errors import Declined
+from jaxcache._base.errors import Unguardable
 
 ArrayDigest = Callable[[object, int, Callable[[], Any]], bytes]
 
@@ -26,6 +26,11 @@ VALUE_TYPES = (
     *(jax.Device, Mesh, AbstractMesh, PartitionSpec, jax.sharding.Sharding, _PyTreeDef),
     *(core.ShapedArray, jax.ShapeDtypeStruct),
 )
+IMPURE_MEMBERS: dict[tuple[type, str], str] = {
+    (jax.Device, name): "asks how much memory is in use"
+    for name in ("memory_stats", "live_buffers")
+    if name in vars(jax.Device)
+}
 _pytree_rows: dict[int, tuple[Any, ...]] = {}
 
 
@@ -63,7 +68,7 @@ def contents(value: Any, array_digest: ArrayDigest) -> tuple[Any, ...] | None:
             return facts
         return *facts, array_digest(value, value.nbytes, lambda: to_host(value))
     if issubclass(cls, core.Tracer):
-        raise Declined("is a JAX tracer")
+        raise Unguardable("is a JAX tracer")
     if issubclass(cls, VALUE_TYPES):
         return _placement(value, cls)
     if issubclass(cls, core.Primitive):
@@ -73,9 +78,9 @@ def contents(value: Any, array_digest: ArrayDigest) -> tuple[Any, ...] | None:
     if issubclass(cls, config.config_ext.Config) or cls.__name__ in ("Flag", "UserConfig"):
         return (value.value,)
     if issubclass(cls, jax.Ref):
-        raise Declined("is a mutable array reference")
+        raise Unguardable("is a mutable array reference")
     if cls.__name__.endswith("LRUCache"):
-        raise Declined("is one of JAX's caches, which cannot be read")
+        raise Unguardable("is one of JAX's caches, which cannot be read")
     return None
 
 
@@ -95,6 +100,36 @@ def static_data(value: Any) -> tuple[Any, ...] | None:
     if type(value) is not _PyTreeDef:
         return None
     return tuple(node[2] for node in value.__getstate__()[1] if node[3] is not None)
+
+
+def is_flat_tree(value: object) -> bool:
+    return any(base.__name__ == "FlatTree" for base in type(value).__mro__)
+
+
+def _fields_of(tree: Any) -> list[Any]:
+    slots = (name for base in type(tree).__mro__ for name in vars(base).get("__slots__", ()))
+    names = dict.fromkeys([*slots, *getattr(tree, "__dict__", ())])
+    is_field = (name for name in names if name[:2] != "__" and "hash" not in name)
+    return [getattr(tree, name, None) for name in is_field]
+
+
+def static_parts(flat_tree: Any) -> tuple[Any, ...]:
+    """The structures and static arguments in it."""
+    found, pending = [], [flat_tree]
+    for value in pending:
+        if is_flat_tree(value):
+            pending += _fields_of(value)
+        elif type(value) in (tuple, list):
+            pending += value
+        elif not isinstance(value, core.AbstractValue):
+            found.append(value)
+    return tuple(found)
+
+
+def nodes_of(value: Any) -> tuple[Any, ...] | None:
+    """The static data and the classes in a tree's structure. None for any other value."""
+    is_structure = type(value) is _PyTreeDef
+    return tuple(node[2:4] for node in value.__getstate__()[1]) if is_structure else None
 
 
 def _node(node: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -133,6 +168,10 @@ def tracing_code() -> tuple[types.CodeType, ...]:
     held = (each for each in gc.get_referents(cache) if type(each) is types.FunctionType)
     split = (each.__code__ for each in held if each.__globals__ is vars(partial_eval))
     return partial_eval.DynamicJaxprTrace.__init__.__code__, *split
+
+
+def is_registry(value: object) -> bool:
+    return type(value) is type(tree_util.default_registry)
 
 
 def is_primitive(value: object) -> bool:
@@ -242,7 +281,7 @@ def _count_children(cls: type, fields: tuple[str, ...]) -> int:
         type(member) is property or getattr(member, "__name__", "") == "__del__"
         for member in members
     ):
-        raise Declined("is a pytree dataclass that runs code when its fields are read")
+        raise Unguardable("is a pytree dataclass that runs code when its fields are read")
     blank: object = object.__new__(cls)
     for name in fields:
         object.__setattr__(blank, name, None)

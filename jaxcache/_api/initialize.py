@@ -21,6 +21,7 @@ def initialize_cache(
     layers: Sequence[str | os.PathLike[str]] | None = None,
     remote: str | os.PathLike[str] | None = None,
     skip_tracing: bool | None = None,
+    trust: Sequence[str] | None = None,
 ) -> None:
     """From now on, cache every XLA compile in this process.
 
@@ -40,6 +41,8 @@ def initialize_cache(
         remote: An fsspec URL, such as "s3://bucket/prefix", that machines share.
         skip_tracing: If True, every jit skips its trace when it can, as `cached_jit` does. If
             False, not even `cached_jit` does.
+        trust: Dotted names of packages, modules or functions that need no watching when a trace
+            is skipped. You promise that they read only their arguments, and change nothing.
 
     Raises:
         ValueError: An argument or a variable has a value that is not valid.
@@ -56,6 +59,7 @@ def initialize_cache(
         "layers": layers,
         "remote": remote,
         "skip_tracing": skip_tracing,
+        "trust": trust,
     }
     settings = resolve(arguments, builtin_cache.options())
     if features.COMPILE_CACHE.problem:

@@ -4,6 +4,8 @@ import logging
 import warnings
 from collections.abc import Hashable
 
+from jaxcache._base.objections import Cause, Objection
+
 logger = logging.getLogger("jaxcache")
 
 _reported: dict[Hashable, object] = {}
@@ -20,13 +22,29 @@ class CacheError(RuntimeError):
 class Declined(Exception):
     """This level cannot serve the call. The message says why, and names the culprit."""
 
+    def __init__(self, text: str, cause: Cause = Cause.OTHER) -> None:
+        super().__init__(text)
+        self.cause = cause
 
-def reason_for(error: Exception, level: str = "the shortcut") -> str:
+
+class Unguardable(Declined):
+    """No guard can stand for a value. The message continues a sentence that names the value."""
+
+    def __init__(self, text: str, cause: Cause = Cause.UNSUPPORTED) -> None:
+        super().__init__(text, cause)
+
+
+def objection_for(error: Exception, level: str = "the shortcut") -> Objection:
     """Whatever goes wrong at a level costs the next one's work, and no more, but in strict mode."""
     if isinstance(error, CacheError):
         raise error
-    is_meant = isinstance(error, Declined)
-    return str(error) if is_meant else f"{level} failed ({describe_error(error)})"
+    if isinstance(error, Declined):
+        return Objection(str(error), error.cause)
+    return Objection(f"{level} failed ({describe_error(error)})")
+
+
+def reason_for(error: Exception, level: str = "the shortcut") -> str:
+    return objection_for(error, level).text
 
 
 def report_fault(cause: Hashable, message: str, *, strict: bool) -> None:

@@ -26,6 +26,8 @@ class Event:
     """Why it was a miss or a bypass."""
     trace_reason: str = ""
     """Why it was traced, if it could have been skipped."""
+    objections: tuple[str, ...] = ()
+    """All that keeps it from being skipped, each with its place in the source and its cure."""
     was_lowered: bool = True
     lower_reason: str = ""
     """Why it is lowered at every start, if the jaxpr key cannot serve it."""
@@ -78,7 +80,10 @@ def count(counts: Stats, outcome: str, seconds_saved: float) -> None:
 
 def explanation(event: Event) -> str:
     """Why it compiled, traced or lowered, and the cure. Empty if it did none needlessly."""
-    is_new = event.trace_reason and event.trace_reason not in event.reason
+    is_new = event.trace_reason and event.trace_reason not in event.reason and not event.objections
     facts = [event.reason, f"traced because {event.trace_reason}" if is_new else ""]
     facts.append(f"lowered because {event.lower_reason}" if event.lower_reason else "")
-    return "; ".join(filter(None, facts)) + (f". {event.advice}" if event.advice else "")
+    is_new_advice = event.advice and not any(event.advice in each for each in event.objections)
+    text = "; ".join(filter(None, facts)) + (f". {event.advice}" if is_new_advice else "")
+    objections = (f"traced because {objection}" for objection in event.objections)
+    return "\n".join(filter(None, [text, *objections]))

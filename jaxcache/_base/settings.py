@@ -12,6 +12,7 @@ from jaxcache._base.spelling import (
     clean,
     is_url,
     parse_duration,
+    parse_names,
     parse_path,
     parse_paths,
     parse_size,
@@ -30,6 +31,7 @@ class Settings:
     strict: bool = False
     skip_tracing: bool | None = None
     """True for every jit, False for none, and None for `cached_jit` alone."""
+    trust: tuple[str, ...] = ()
     verify: bool = False
     min_compile_time: float = 0.0
     lock_timeout: float = 600.0
@@ -61,6 +63,7 @@ OPTIONS = {
     "readonly": Option("JAXCACHE_READONLY", parse_switch, "readonly", restraint=True),
     "strict": Option("JAXCACHE_STRICT", parse_switch, "strict"),
     "skip_tracing": Option("JAXCACHE_SKIP_TRACING", parse_switch, "skip_tracing", restraint=False),
+    "trust": Option("JAXCACHE_TRUST", parse_names, "trust"),
     "verify": Option("JAXCACHE_VERIFY", parse_switch),
     "min_compile_time": Option("JAXCACHE_MIN_COMPILE_TIME", parse_duration, "min_compile_time"),
     "lock_timeout": Option("JAXCACHE_LOCK_TIMEOUT", parse_duration, "lock_timeout"),

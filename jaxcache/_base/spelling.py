@@ -7,6 +7,7 @@ import re
 import time
 from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
 _NUMBER = r"\+?((?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:e[+-]?\d{1,2})?)"
 _SIZE = re.compile(_NUMBER + r"\s*(?:([kmgt])(i?))?b?", re.ASCII)
@@ -106,6 +107,17 @@ def parse_paths(value: object) -> tuple[Path, ...]:
         return tuple(map(parse_path, value if isinstance(value, list | tuple) else [value]))
     except ValueError:
         raise ValueError(f"paths of directories, separated by {os.pathsep!r}") from None
+
+
+def parse_names(value: object) -> tuple[str, ...]:
+    """Sorted. A distribution's hyphens become underscores, and "module:name" is "module.name"."""
+    items: Any = value if isinstance(value, list | tuple | set | frozenset) else [value]
+    text = " ".join(items) if all(isinstance(item, str) for item in items) else "?"
+    words = re.split(r"""[\s,;"'\[\]]+""", clean(text).replace("-", "_").replace(":", "."))
+    names = {word.removesuffix(".*") for word in words if word}
+    if not all(part.isidentifier() or part == "<locals>" for n in names for part in n.split(".")):
+        raise ValueError("names of packages, modules or functions, such as plum,mylib.io.read")
+    return tuple(sorted(names))
 
 
 def parse_url(value: object) -> str:

@@ -134,4 +134,4 @@ def _cells(row: dict[str, Any], name: str, outcome: str, cost: float, reason: st
 
 def why(row: dict[str, str]) -> str:
     facts = {name: row[name] for name in ("function", "reason", "trace_reason", "advice")}
-    return explanation(Event(**facts))  # type: ignore[arg-type]
+    return explanation(Event(**facts, objections=tuple(row.get("objections", ()))))  # type: ignore[arg-type]

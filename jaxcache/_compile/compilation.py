@@ -45,7 +45,7 @@ class Services:
 
 
 class Compilation:
-    def __init__(self, request: Request, services: Services, trace_reason: str) -> None:
+    def __init__(self, request: Request, services: Services) -> None:
         self._request = request
         self._services = services
         self._store = services.loader.store
@@ -59,7 +59,6 @@ class Compilation:
         self._event = Event(
             function=request.function,
             source=request.origin.source,
-            trace_reason=trace_reason,
             lower_reason=request.origin.lower_reason,
             started=time.time() - request.trace_seconds - request.origin.lower_seconds,
             trace_seconds=request.trace_seconds,

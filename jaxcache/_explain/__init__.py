@@ -1,1 +1,1 @@
-"""Why a call compiled or traced: earlier calls, the difference from them, and advice."""
+"""Why a call compiled or traced: earlier calls, and the difference from them."""

@@ -8,8 +8,9 @@ import zstandard
 
 from jaxcache._adapter import program_text
 from jaxcache._adapter.compile_hooks import Request
+from jaxcache._base.objections import Cause, cure_for
 from jaxcache._compile.key import entry_name
-from jaxcache._explain import advice, differences
+from jaxcache._explain import differences
 from jaxcache._store import entry
 from jaxcache._store.store import Store
 
@@ -118,7 +119,10 @@ class Miss:
                 found.append(where)
                 cause = _CONSTANT if is_constant else None
                 if differences.is_reordered(old_text, self._text):
-                    self.advice, cause = f"If a set decides the order: {advice.SET_ORDER}", None
+                    self.advice, cause = (
+                        f"If a set decides the order: {cure_for(Cause.SET_ORDER)}",
+                        None,
+                    )
             else:
                 found.append("its StableHLO changed")
         self._new = new._replace(cause=cause or "")

@@ -2,6 +2,7 @@
 
 import hashlib
 
+from jaxcache._base.objections import Cause, Objection
 from jaxcache._store.store import Store
 
 
@@ -13,12 +14,15 @@ def remember(store: Store, place: object, function: str, parts: dict[str, str], 
     store.put(_name(place), {"function": function, "key": key, "parts": parts}, b"")
 
 
-def what_changed(store: Store, place: object, new: dict[str, str]) -> str:
+def what_changed(store: Store, place: object, new: dict[str, str]) -> Objection:
     entry, _ = store.get(_name(place))
     if entry is None:
-        return "it has no shortcut yet"
+        return Objection("it has no shortcut yet")
     old = entry.header["parts"]
-    changed = [label for label in new | old if old.get(label) != new.get(label)]
-    if changed and changed[0].startswith("JAX option"):
-        return f"{changed[0]}: {old.get(changed[0])} -> {new.get(changed[0])}"
-    return f"{changed[0]} changed" if changed else "its shortcut was evicted"
+    label = next((label for label in new | old if old.get(label) != new.get(label)), None)
+    if label is None:
+        return Objection("its shortcut was evicted")
+    shown = (
+        f": {old.get(label)} -> {new.get(label)}" if label.startswith("JAX option") else " changed"
+    )
+    return Objection(label + shown, Cause.CHANGED)

@@ -1,19 +1,31 @@
 """Watches a Python call, turns what it read into guards, and checks them. No JAX.
 
-A call can only get at an old object by a read, from its roots or from an object that it got
-earlier. So guards form a small program: each reads one thing from an object that an earlier guard
-found. What the call makes itself needs no guard.
+A call can only get at an *old* object, one that was there before it, by a read: from its roots, or
+from an object that it got earlier. So guards form a small program, in which each reads one thing
+from an object that an earlier guard found. What the call makes itself needs no guard.
 
-    tiers, natives, libraries   which code is trusted, and what we know of the rest
-    watcher, frames, patches    which lines run; changes that last for the length of a watch
-    bytecode                    what each line does with the values that it loads
-    recorder, flow, instances   from those to guards
-    escapes, ending             where we lose sight of an object; did the call change anything?
-    reader, reads, contents     what a guard's value is
-    memos, memo_log, heritage   results kept earlier, and what computing them read
-    overrides                   what is changed for the moment, while a memo is filled or used
-    manners                     what a trace rests on, beyond the key that JAX keeps it by
-    outside, interceptor        files, variables and imports
-    output                      prints, logs and warnings
-    trusted, corners            the identity of the trusted code, and its impure parts
+Imports point down this list:
+
+    record/     from events to guards. `recording.py` is the way in.
+    memo/       the reads that each entry of a memo owns
+    effects/    whether the call changed anything; its output, and the replay of that
+    observe/    the monitor, bytecode and hooks, which emit events and decide nothing
+    model/      a class for each kind of read. `checker.py` is the way in.
+    digest/     how each type of value is described
+    policy/     trusted code, native callables and libraries, as data
+    objects.py  reading an object without running its code
+    patches.py  changes that last for the length of a watch
+
+The rules of docs/skipping.md, and where each is enforced. Its tests are in tests/guards and
+tests/shortcut, under the heading "Rule N".
+
+    1  Two kinds of code       policy/tiers.py, digest/bindings.py, record/lines.py
+    2  Guard what was read     record/flow.py, record/escapes.py, model/object_reads.py
+    3  Native calls by list    policy/natives.py, policy/trusted_python.py, record/corners.py
+    4  Memos                   memo/, record/memos.py, ../_shortcut/traces.py
+    5  The body runs once      ../_runtime/jits.py
+    6  Changes decline         effects/changes.py, effects/capture.py, record/imports.py
+    7  The program's objects   ../_shortcut/payload.py, ../_shortcut/copies.py
+    8  One table of libraries  policy/libraries.py
+    9  Watching breaks nothing patches.py, observe/
 """

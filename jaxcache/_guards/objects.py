@@ -24,12 +24,13 @@ from types import (
 from typing import Any, TypeVar
 
 from jaxcache._guards import patches
+from jaxcache._guards.patches import HEAP_TYPE, IMMUTABLE_TYPE
 
 T = TypeVar("T")
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, type(...)})
 _POINTER = struct.calcsize("P")
-_HEAP_TYPE, _IMMUTABLE_TYPE, _MANAGED_DICT = 1 << 9, 1 << 8, 1 << 4
+_MANAGED_DICT = 1 << 4
 _BINDERS = ("pybind11_type", "nb_type", "nb_meta")
 
 
@@ -59,6 +60,7 @@ _class_dict = type.__dict__["__dict__"].__get__
 _module_dict = vars(ModuleType)["__dict__"].__get__
 _class_module = type.__dict__["__module__"].__get__
 own_name = type.__dict__["__name__"].__get__
+globals_of = vars(FunctionType)["__globals__"].__get__  # Past the trap that a watch puts there.
 _class_qualname = type.__dict__["__qualname__"].__get__
 
 
@@ -87,6 +89,7 @@ def class_name(cls: type) -> tuple[str, str]:
 
 
 def class_of(value: object) -> type:
+    """Its class, or for a hooked module the class that it had before."""
     cls = type(value)
     return cls.__bases__[0] if "_jaxcache_hooked" in _class_dict(cls) else cls
 
@@ -96,15 +99,19 @@ def is_class(value: object) -> bool:
     return issubclass(type(value), type)
 
 
+def is_atom(cls: type) -> bool:
+    return type(cls) is type and cls in ATOMS  # To hash another class may run its metaclass's code.
+
+
 def is_module(value: object) -> bool:
     return issubclass(type(value), ModuleType)
 
 
 @cached_by_address
 def is_native(cls: type) -> bool:
-    if cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE:
+    if cls.__flags__ & (HEAP_TYPE | IMMUTABLE_TYPE) != HEAP_TYPE:
         return True
-    own = _class_dict(cls)
+    own = members(cls)
     if _class_qualname(type(cls)).startswith(_BINDERS):
         return type(own.get("__init__")) is not FunctionType and "__firstlineno__" not in own
     # An extension's class can be as mutable as Python's, but its methods give it away.
@@ -115,7 +122,12 @@ def is_native(cls: type) -> bool:
     )
 
 
-def _slots(cls: type) -> list[tuple[str, Any]]:
+def hashes_by_identity(cls: type) -> bool:
+    return class_member(cls, "__hash__")[0] is object
+
+
+def slots(cls: type) -> list[tuple[str, Any]]:
+    """The descriptors that the class's own `__slots__` made, by name."""
     own = _class_dict(cls)
     if "__slots__" not in own:
         return []
@@ -126,19 +138,23 @@ def _slots(cls: type) -> list[tuple[str, Any]]:
     ]
 
 
-@cached_by_address
 def native_base(cls: type) -> type:
     """The nearest class that keeps state in C, where attributes do not show it; else `object`."""
+    return _native_base(cls)()  # type: ignore[return-value]
+
+
+@cached_by_address
+def _native_base(cls: type) -> "weakref.ref[type]":
     while (base := cls.__base__) is not None:
-        explained = len(_slots(cls))
+        explained = len(slots(cls))
         explained += cls.__dictoffset__ != base.__dictoffset__ and not cls.__flags__ & _MANAGED_DICT
         explained += cls.__weakrefoffset__ > 0 and not base.__weakrefoffset__
-        is_python = cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+        is_python = cls.__flags__ & (HEAP_TYPE | IMMUTABLE_TYPE) == HEAP_TYPE
         hidden = cls.__basicsize__ - base.__basicsize__ - (explained * _POINTER if is_python else 0)
-        if hidden > 0 or cls.__itemsize__ != base.__itemsize__ or (not is_python and _slots(base)):
+        if hidden > 0 or cls.__itemsize__ != base.__itemsize__ or (not is_python and slots(base)):
             break
         cls = base
-    return cls
+    return weakref.ref(cls)
 
 
 def own_dict(value: object) -> dict[Any, Any]:
@@ -163,7 +179,7 @@ def attributes(value: object) -> dict[Any, Any]:
     """A copy of what is in its `__dict__` and its slots."""
     found = dict.copy(own_dict(value))
     for owner in mro(type(value)):
-        for name, member in _slots(owner):
+        for name, member in slots(owner):
             with contextlib.suppress(AttributeError):
                 found[name] = member.__get__(value)
     return found
@@ -190,11 +206,12 @@ def cell_content(cell: CellType) -> object:
 
 
 def loaded(name: str) -> dict[str, Any] | None:
+    """The globals of a module, if it has been imported."""
     module = sys.modules.get(name)
     return _module_dict(module) if issubclass(type(module), ModuleType) else None
 
 
-def address_of(namespace: dict[str, Any]) -> str | None:
+def module_name_of(namespace: dict[str, Any]) -> str | None:
     """The name under which another process can find these globals, if there is one."""
     name = namespace.get("__name__")
     return name if type(name) is str and loaded(name) is namespace else None
@@ -207,7 +224,9 @@ def find(module: object, qualname: object) -> object:
     first, *rest = qualname.split(".")
     found = (loaded(module) or {}).get(first)
     for name in rest:
-        found = _class_dict(found).get(name) if is_class(found) else None
+        if not is_class(found):
+            return None
+        found = patches.original(found, name, _class_dict(found).get(name), None)
     return found
 
 

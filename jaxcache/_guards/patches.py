@@ -1,15 +1,34 @@
-"""Changes that last for the length of a watch, and then leave things as they were found.
+"""Rule 9: changes that last for the length of a watch, and then leave things as they were found.
 
 Watches in several threads share a patch, and the last one to end takes it off. So a patch must look
 up its thread's watch, and do nothing but pass the call on if there is none.
 """
 
+import contextlib
+import ctypes
 import dataclasses
 import functools
+import gc
+import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+HEAP_TYPE, IMMUTABLE_TYPE, _STATIC_BUILTIN = 1 << 9, 1 << 8, 1 << 1
+_FLAGS_OFFSET = 21 * ctypes.sizeof(ctypes.c_void_p)  # Of `tp_flags` in a `PyTypeObject`.
+_HOOK_FILE = os.path.join(os.path.dirname(__file__), "<hook, hidden as importlib._bootstrap is>")
+
+
+def hidden(hook: F) -> F:
+    """Keep a hook out of the `stacklevel` of warnings and log records.
+
+    Both pass over the frames whose file name has "importlib" and "_bootstrap" in it.
+    """
+    hook.__code__ = hook.__code__.replace(co_filename=_HOOK_FILE)
+    return hook
 
 
 class _Missing:
@@ -35,6 +54,7 @@ class Intercepted:
         functools.update_wrapper(self, native)
         self.native, self._observe = native, observe
 
+    @hidden
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._observe(self.native, *args, **kwargs)
 
@@ -68,7 +88,7 @@ class Patches:
             if patch is None:
                 found = _get(owner, name)
                 patch = _Patch(owner, found, make(None if found is _Missing else found), {self})
-                _patches.setdefault(id(owner), {})[name] = patch
+                _patches.setdefault(id(owner), {})[name] = patch  # First, for other threads' sake.
                 _put(owner, name, patch.replacement)
             patch.users.add(self)
 
@@ -105,9 +125,9 @@ def original(owner: object, name: str, current: Any, absent: Any) -> Any:
     return absent if patch.original is _Missing else patch.original
 
 
-def without_patches(owner: object, namespace: Mapping[str, Any]) -> dict[str, Any]:
+def without_patches(owner: object, namespace: Any) -> dict[str, Any]:
     with _lock:
-        found = dict(namespace)
+        found = namespace.copy()
         for name, patch in _patches.get(id(owner), {}).items():
             if found.get(name) is patch.replacement:
                 found[name] = patch.original
@@ -129,7 +149,34 @@ def _put(owner: Any, name: str, value: Any) -> None:
         object.__dict__["__class__"].__set__(owner, value)
     elif type(owner) is dict:
         owner.pop(name) if value is _Missing else owner.update({name: value})
-    elif value is _Missing:
-        type.__delattr__(owner, name)
+    elif owner.__flags__ & _STATIC_BUILTIN or name[:2] != "__":
+        # `setattr` cannot find the dict of the one, and pybind11's would assign to a property.
+        _put(gc.get_referents(type.__dict__["__dict__"].__get__(owner))[0], name, value)
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
     else:
-        type.__setattr__(owner, name, value)
+        native: Any = next(each for each in type(owner).__mro__ if _has_native_setattr(each))
+        with _made_mutable(owner):
+            if value is _Missing:
+                native.__delattr__(owner, name)
+            else:
+                native.__setattr__(owner, name, value)
+
+
+def _has_native_setattr(metaclass: type) -> bool:
+    return type(vars(metaclass).get("__setattr__")) is type(type.__setattr__)
+
+
+@contextlib.contextmanager
+def _made_mutable(cls: type) -> Iterator[None]:
+    """A native class refuses assignments only because of one flag."""
+    if not cls.__flags__ & IMMUTABLE_TYPE:
+        yield
+        return
+    flags = ctypes.c_ulong.from_address(id(cls) + _FLAGS_OFFSET)
+    if flags.value != cls.__flags__:
+        raise TypeError("this Python lays its classes out in an unknown way")
+    flags.value &= ~IMMUTABLE_TYPE
+    try:
+        yield
+    finally:
+        flags.value |= IMMUTABLE_TYPE

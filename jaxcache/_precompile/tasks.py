@@ -12,6 +12,7 @@ from jaxcache._api.signature import Signature
 from jaxcache._api.unwrapped import Unwrapped, unwrap
 from jaxcache._base.errors import CacheError
 from jaxcache._base.events import Event
+from jaxcache._base.objections import Objection
 from jaxcache._compile.compilation import Delegate
 from jaxcache._compile.key import entry_name
 from jaxcache._precompile.reports import Precompiled
@@ -134,34 +135,32 @@ class Task:
     ) -> SecondHalf | str | None:
         """The first call's steps, but for running. The key, if a shortcut leads to it already."""
         from jaxcache._adapter import calls
-        from jaxcache._runtime import first_call, jits
-        from jaxcache._shortcut import finder, records, writer
+        from jaxcache._runtime import jits
+        from jaxcache._shortcut import finder, records
         from jaxcache._shortcut.subject import Target
 
-        store, options, started = self._store, self._target.options, time.time()
+        store, options = self._store, self._target.options
         if (call := calls.parse(jit, args, kwargs)) is None:
             return None
         target = Target(jit, call, options.get("depends_on", ()), repeats_text=not options)
         is_asked_for = options.get("skip_tracing", store.settings.skip_tracing is True)
         may_skip = not jits.reason_to_trace(store, is_asked_for)
-        lookup = (
-            finder.find(store, target, runtime.jits.dialect)
-            if may_skip
-            else finder.Lookup(None, None, "")
-        )
+        first_call = runtime.jits.first_call(store, target)
+        lookup = first_call.find() if may_skip else finder.Lookup(None, None, ())
         if lookup.subject and lookup.shortcut and not store.settings.verify:
             key = lookup.shortcut.header["key"]
             if store.get(entry_name(key)).entry:
                 records.share(store, lookup.subject, lookup.shortcut.name, key)
                 return key
-            lookup = lookup._replace(shortcut=None, reason="its program was evicted")
-        traced = first_call.trace(runtime, store, target, lookup)
+            lookup = lookup._replace(
+                shortcut=None, objections=(Objection("its program was evicted"),)
+            )
+        traced = first_call.trace(lookup)
 
         def second_half(delegate: Delegate | None) -> Outcome:
-            compiled = first_call.load_or_compile(runtime, store, traced.lowered, delegate)
-            obstacle = writer.leave_shortcut(store, lookup, traced, compiled.key)
-            first_call.report(runtime, store, started, lookup, traced, compiled, obstacle)
-            return Outcome(*compiled, obstacle if lookup.subject else lookup.reason)
+            key, event, objections = first_call.finish(lookup, traced, delegate)
+            objections = objections if lookup.subject else lookup.objections
+            return Outcome(key, event, objections[0].text if objections else "")
 
         return second_half if traced.lowered else None
 

@@ -10,15 +10,17 @@ from typing import TYPE_CHECKING, Any
 from jaxcache._adapter import compile_hooks, features
 from jaxcache._adapter.compile_hooks import Request, bare_name
 from jaxcache._base.events import Event
+from jaxcache._base.objections import Objection
 from jaxcache._compile.agreement import Agreement
 from jaxcache._compile.compilation import Compilation, Delegate, Services
 from jaxcache._compile.shipped import Shipped
 from jaxcache._explain.program_history import History, Miss
+from jaxcache._runtime import reports
+from jaxcache._runtime.stores import Stores
 from jaxcache._store.store import Store
 
 if TYPE_CHECKING:
     from jaxcache._adapter.lowering.job import Job
-    from jaxcache._runtime.runtime import Runtime
 
 
 @dataclasses.dataclass
@@ -26,7 +28,7 @@ class Scope:
     """A stretch of one thread in which every compile is cached."""
 
     function: str = ""
-    trace_reason: str = ""
+    objections: tuple[Objection, ...] = ()
     """Why `function` was traced, for the events of its programs."""
     delegate: Delegate | None = None
     events: list[Event] | None = None
@@ -38,8 +40,8 @@ class _Local(threading.local):
 
 
 class Compiles:
-    def __init__(self, runtime: "Runtime") -> None:
-        self._runtime = runtime
+    def __init__(self, stores: Stores) -> None:
+        self._stores = stores
         self._local = _Local()
         self._adopted: set[str] = set()
         self._history = functools.lru_cache(maxsize=1024)(History)
@@ -71,36 +73,39 @@ class Compiles:
         self._adopted.add(bare_name(function))
 
     def _store_for(self, function: str) -> Store | None:
-        runtime = self._runtime
-        is_covered = runtime.covers_everything or self._local.scope
-        return runtime.store() if is_covered or bare_name(function) in self._adopted else None
+        stores = self._stores
+        is_covered = stores.covers_everything or self._local.scope
+        return stores.store() if is_covered or bare_name(function) in self._adopted else None
 
     def _lower(self, job: "Job") -> Any:
         from jaxcache._jaxpr_key import lowering
 
         if not (job.is_for_running_here and (store := self._store_for(job.function))):
             return job.lower()[0]
-        self._runtime.loader(store).begin()
+        self._stores.loader(store).begin()
         return lowering.lower(store, job)
 
     def _handler_for(self, request: Request) -> Compilation | None:
-        runtime, name = self._runtime, bare_name(request.function)
+        stores, name = self._stores, bare_name(request.function)
         if not (store := self._store_for(name)):
             return None
         if not all(each.check(store.settings.strict) for each in request.further_features()):
             return None
         scope = self._local.scope or Scope()
-        report = functools.partial(runtime.report, store)
+        objections = scope.objections if name == bare_name(scope.function) else ()
+
+        def report(event: Event) -> None:
+            stores.report(store, reports.with_objections(event, objections))
+
         services = Services(
-            loader=runtime.loader(store),
+            loader=stores.loader(store),
             agreement=self.agreement,
             shipped=self.shipped,
             explain=functools.partial(self._explain, store),
             report=report if scope.events is None else scope.events.append,
             delegate=scope.delegate,
         )
-        is_scopes_own = name == bare_name(scope.function)
-        return Compilation(request, services, scope.trace_reason if is_scopes_own else "")
+        return Compilation(request, services)
 
     def _explain(self, store: Store, request: Request, key: str, parts: dict[str, str]) -> Miss:
         history = self._history(store, bare_name(request.function))

@@ -7,13 +7,15 @@ from typing import NamedTuple
 from jaxcache._adapter import announcements, calls, executables, features
 from jaxcache._adapter.programs import Lowered, Runner
 from jaxcache._base.events import Event
+from jaxcache._base.objections import CHANGES, Objection
 from jaxcache._compile.compilation import Delegate
-from jaxcache._compile.loader import Loader
-from jaxcache._runtime.compiles import Scope
-from jaxcache._runtime.runtime import Runtime
+from jaxcache._runtime import reports
+from jaxcache._runtime.compiles import Compiles, Scope
+from jaxcache._runtime.stores import Stores
 from jaxcache._shortcut import finder, follower, tracer, writer
 from jaxcache._shortcut.finder import Lookup
 from jaxcache._shortcut.follower import Followed
+from jaxcache._shortcut.onlooker import Onlooker
 from jaxcache._shortcut.subject import Target
 from jaxcache._shortcut.tracer import Traced
 from jaxcache._store.store import Store
@@ -24,103 +26,106 @@ class Compiled(NamedTuple):
     """None if the program did not go through the cache."""
     event: Event | None
     """None if JAX had it in memory."""
+    objections: tuple[Objection, ...]
+    """Why it got no shortcut."""
 
 
 class Outcome(NamedTuple):
     runner: Runner | None
     """None if JAX must make the call, from `trace`."""
-    reason: str = ""
+    objections: tuple[Objection, ...] = ()
     """Why it was traced. Empty if it was not."""
     trace: object = None
     followed: Followed | None = None
 
 
-def first_call(runtime: Runtime, store: Store, target: Target) -> Outcome:
-    started, loader = time.time(), runtime.loader(store)
-    loader.begin()
-    lookup = finder.find(store, target, runtime.jits.dialect)
-    found = agree(runtime, store, target, follow(loader, lookup))
-    if isinstance(found, Followed):
-        with announcements.compiling(target.jit.name, found.runner.executable):
-            announcements.hit(
-                target.jit.name, found.key, found.seconds_spared, time.time() - started
-            )
-        runtime.report(store, _skipped(target, found, started))
-        return Outcome(found.runner, followed=found)
-    if not store.settings.verify:
-        lookup = lookup._replace(shortcut=None, reason=found)
-    traced = trace(runtime, store, target, lookup)
-    compiled = load_or_compile(runtime, store, traced.lowered)
-    obstacle = writer.leave_shortcut(store, lookup, traced, compiled.key)
-    report(runtime, store, started, lookup, traced, compiled, obstacle)
-    return Outcome(
-        traced.lowered.runner() if traced.lowered else None, obstacle or lookup.reason, traced.trace
-    )
+class FirstCall:
+    def __init__(
+        self, stores: Stores, compiles: Compiles, onlooker: Onlooker, store: Store, target: Target
+    ) -> None:
+        self._stores, self._compiles, self._onlooker = stores, compiles, onlooker
+        self._store, self._target = store, target
+        self._started = time.time()
 
-
-def follow(loader: Loader, lookup: Lookup) -> Followed | str:
-    """Or why the call is traced."""
-    if lookup.shortcut is None or loader.store.settings.verify:
-        return lookup.reason
-    return follower.follow(loader, lookup.shortcut)
-
-
-def agree(runtime: Runtime, store: Store, target: Target, found: Followed | str) -> Followed | str:
-    """The hosts that a call spans all skip, or all trace."""
-    voters = calls.hosts_of(target.jit, target.call)
-    if not voters or features.SEVERAL_HOSTS.problem:
-        return found
-    question = f"skip {target.jit.name} {[each.str_short() for each in target.call.avals]}"
-    seconds = 0.0 if isinstance(found, str) else found.seconds_spared
-    objection = runtime.compiles.agreement.objection(
-        question, voters, isinstance(found, Followed), store.settings.lock_timeout, seconds
-    )
-    return found if isinstance(found, str) else objection or found
-
-
-def trace(runtime: Runtime, store: Store, target: Target, lookup: Lookup) -> Traced:
-    with runtime.compiles.within(Scope()):  # Tracing may compile small things.
-        return tracer.trace(
-            target, lookup.subject if store.is_writable else None, runtime.jits.dialect
+    def make(self, is_held: bool, may_record: bool) -> Outcome:
+        """The two say whether JAX holds the trace, and if so whether it can lead to a shortcut."""
+        store, name = self._store, self._target.jit.name
+        self._stores.loader(store).begin()
+        lookup = self.find(is_held) if may_record else Lookup(None, None, (finder.ALREADY_TRACED,))
+        found = self._agree(self._follow(lookup))
+        if isinstance(found, Followed):
+            with announcements.compiling(name, found.runner.executable):
+                announcements.hit(
+                    name, found.key, found.seconds_spared, time.time() - self._started
+                )
+            self._stores.report(store, _skipped(self._target, found, self._started))
+            return Outcome(found.runner, followed=found)
+        if lookup.shortcut and not store.settings.verify:
+            lookup = lookup._replace(shortcut=None, objections=(found,))
+        traced = self.trace(lookup)
+        objections = self.finish(lookup, traced).objections or lookup.objections
+        return Outcome(
+            traced.lowered.runner() if traced.lowered else None, objections, traced.trace
         )
 
+    def find(self, is_held: bool = False) -> Lookup:
+        return finder.find(self._store, self._target, self._onlooker.framework, is_held)
 
-def load_or_compile(
-    runtime: Runtime, store: Store, lowered: Lowered | None, delegate: Delegate | None = None
-) -> Compiled:
-    if lowered is None:
-        return Compiled(None, None)
-    events: list[Event] = []
-    with runtime.compiles.within(Scope(delegate=delegate, events=events)):
-        key = executables.key_of(lowered.compile())
-        if key is None and not events and store.is_writable:
-            lowered.forget_compile()  # It predates the cache, and what has run may not serialize.
+    def _follow(self, lookup: Lookup) -> Followed | Objection:
+        if lookup.shortcut is None or self._store.settings.verify:
+            return lookup.objections[0]
+        return follower.follow(self._stores.loader(self._store), lookup.shortcut)
+
+    def _agree(self, found: Followed | Objection) -> Followed | Objection:
+        """The hosts that a call spans all skip, or all trace."""
+        jit, call = self._target.jit, self._target.call
+        if not (voters := calls.hosts_of(jit, call)) or features.SEVERAL_HOSTS.problem:
+            return found
+        question = f"skip {jit.name} {[each.str_short() for each in call.avals]}"
+        can_skip, timeout = isinstance(found, Followed), self._store.settings.lock_timeout
+        seconds = found.seconds_spared if isinstance(found, Followed) else 0.0
+        reason = self._compiles.agreement.objection(question, voters, can_skip, timeout, seconds)
+        return Objection(reason) if can_skip and reason else found
+
+    def trace(self, lookup: Lookup) -> Traced:
+        subject = lookup.subject if self._store.is_writable else None
+        with self._compiles.within(Scope()), self._onlooker.first_call():  # It may compile, too.
+            return tracer.trace(self._target, subject, self._onlooker.framework)
+
+    def finish(self, lookup: Lookup, traced: Traced, delegate: Delegate | None = None) -> Compiled:
+        """Load or compile the program, leave a shortcut, and report."""
+        key, event = self._compile(traced.lowered, delegate) if traced.lowered else (None, None)
+        objections = writer.leave_shortcut(self._store, lookup, traced, key)
+        if event:
+            self._report(event, lookup, traced, objections)
+        return Compiled(key, event, objections)
+
+    def _compile(
+        self, lowered: Lowered, delegate: Delegate | None
+    ) -> tuple[str | None, Event | None]:
+        events: list[Event] = []
+        with self._compiles.within(Scope(delegate=delegate, events=events)):
             key = executables.key_of(lowered.compile())
-    for inner in events[:-1]:  # A partitioning rule may compile while XLA runs it.
-        runtime.report(store, inner)
-    return Compiled(key, events[-1] if events else None)
+            if key is None and not events and self._store.is_writable:
+                lowered.forget_compile()  # It predates the cache. What has run may not serialize.
+                key = executables.key_of(lowered.compile())
+        for inner in events[:-1]:  # A partitioning rule may compile while XLA runs it.
+            self._stores.report(self._store, inner)
+        return key, events[-1] if events else None
 
-
-def report(
-    runtime: Runtime,
-    store: Store,
-    started: float,
-    lookup: Lookup,
-    traced: Traced,
-    compiled: Compiled,
-    obstacle: str,
-) -> None:
-    if event := compiled.event:
+    def _report(
+        self, event: Event, lookup: Lookup, traced: Traced, objections: tuple[Objection, ...]
+    ) -> None:
+        changes = [each.text for each in lookup.objections if each.cause in CHANGES]
         is_edit = "StableHLO" in event.reason or "constant" in event.reason
-        is_cause = lookup.reason.endswith(" changed") or " -> " in lookup.reason
-        whole = dataclasses.replace(
+        event = dataclasses.replace(
             event,
-            reason=f"{lookup.reason}; {event.reason}" if is_edit and is_cause else event.reason,
-            trace_reason=obstacle or lookup.reason,
-            started=started,
+            reason="; ".join([*changes, event.reason]) if is_edit else event.reason,
+            started=self._started,
             trace_seconds=traced.trace_seconds,
         )
-        runtime.report(store, whole)
+        event = reports.with_objections(event, objections or lookup.objections)
+        self._stores.report(self._store, event)
 
 
 def _skipped(target: Target, followed: Followed, started: float) -> Event:

@@ -7,39 +7,46 @@ program with effects. `cached_jit` brings its own here, and `skip_tracing=True` 
 import contextlib
 import dataclasses
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from jaxcache._adapter import ambient, calls, dispatch, features, trace_hooks
 from jaxcache._adapter.calls import Call
 from jaxcache._adapter.dispatch import CallResult
 from jaxcache._adapter.jitted import Jit
 from jaxcache._adapter.programs import Runner
-from jaxcache._guards import output, watcher
-from jaxcache._runtime.compiles import Scope
-from jaxcache._runtime.first_call import first_call
-from jaxcache._shortcut.dialect import JaxDialect
+from jaxcache._adapter.trace_hooks import Purpose
+from jaxcache._base.objections import Cause, Objection
+from jaxcache._base.own_work import own_work
+from jaxcache._guards.effects import capture, output
+from jaxcache._guards.observe import monitor
+from jaxcache._runtime.compiles import Compiles, Scope
+from jaxcache._runtime.first_call import FirstCall
+from jaxcache._runtime.stores import Stores
+from jaxcache._shortcut import trust
 from jaxcache._shortcut.follower import Followed
+from jaxcache._shortcut.onlooker import Onlooker
 from jaxcache._shortcut.subject import Target
-from jaxcache._shortcut.traces import Key, Traces, watched_parts
+from jaxcache._shortcut.trace_keys import Key, watched_parts
+from jaxcache._shortcut.traces import Trace, Traces
 from jaxcache._store.store import Store
 
-if TYPE_CHECKING:
-    from jaxcache._runtime.runtime import Runtime
-
 T = TypeVar("T")
+Objections = tuple[Objection, ...]
 
 
 @dataclasses.dataclass
 class _Signature:
     """What JAX would trace once: a function with one set of types and static arguments."""
 
-    outcomes: dict[Hashable, Runner | str] = dataclasses.field(default_factory=dict)
+    outcomes: dict[Hashable, Runner | Objections] = dataclasses.field(default_factory=dict)
     """By placement, mesh and options. For one that JAX must run itself, why it was traced."""
-    is_traced: bool = False
-    """Whether plain JAX would have traced it by now."""
-    has_said: bool = False
-    """Whether a skip has repeated its trace's text, which a later trace must then not."""
+    held: Trace | None = None
+    """Rule 5: once JAX holds the trace, there is nothing to skip."""
+    was_skipped: bool = False
+    has_replayed: bool = False
+    """Whether a skip has replayed its trace's output, which a later trace must then not give."""
 
 
 class _Local(threading.local):
@@ -51,14 +58,16 @@ class _Local(threading.local):
 
 
 class Jits:
-    def __init__(self, runtime: "Runtime") -> None:
-        self._runtime = runtime
+    def __init__(self, stores: Stores, compiles: Callable[[], Compiles]) -> None:
+        self._stores, self._compiles = stores, compiles
         self._local = _Local()
         self._traces = Traces(trace_hooks.earlier_keys())
+        self._onlooker = Onlooker(self._traces, self._store_that_may_skip)
         self._signatures = dispatch.cache_by_function(_Signature)
-        self._has_said = False
-        self._warnings_given: set[output.Said] = set()
-        self.dialect = JaxDialect(self._traces)
+        self._noted = weakref.WeakSet[Trace]()
+        """The traces that a signature has as `held`."""
+        self._has_replayed = False
+        self._warned: set[output.Warn] = set()
 
     def install(self) -> "Jits":
         trace_hooks.install(self)
@@ -66,6 +75,10 @@ class Jits:
         if not features.EVERY_JIT.problem:
             dispatch.accept_loaded_programs()
         return self
+
+    def first_call(self, store: Store, target: Target) -> FirstCall:
+        trust.apply(store)
+        return FirstCall(self._stores, self._compiles(), self._onlooker, store, target)
 
     def call_cached(
         self,
@@ -77,19 +90,20 @@ class Jits:
         **kwargs: Any,
     ) -> CallResult:
         """The slow path of a `cached_jit` function."""
-        store, jit = self._runtime.store(), Jit.of(jitted)
+        store, jit = self._stores.store(), Jit.of(jitted)
         if store is None or jit is None:
             return dispatch.call_as_jax_would(jitted, args, kwargs)
+        found: Any
         if dispatch.is_under_transformation():
-            self._runtime.compiles.adopt(jit.name)
-            found: Any = "it is called under a transformation"
+            self._compiles().adopt(jit.name)
+            found = (Objection("it is called under a transformation", Cause.TRANSFORMED),)
+        elif reason := reason_to_trace(store, skip_tracing):
+            found = (Objection(reason),)
         else:
-            found = reason_to_trace(store, skip_tracing) or self._settle(
-                store, jit, args, kwargs, depends_on, False
-            )
-        if not isinstance(found, str):
+            found = self._settle(store, jit, args, kwargs, depends_on, False)
+        if isinstance(found[0], Runner):
             return found[0].run(jit.function, found[1])
-        with self._runtime.compiles.within(Scope(jit.name, found)):
+        with self._compiles().within(Scope(jit.name, found)):
             self._local.is_settled = True
             try:
                 return dispatch.call_as_jax_would(jitted, args, kwargs)
@@ -102,18 +116,18 @@ class Jits:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         trace: Callable[[], Any],
-        is_call: bool,
+        purpose: Purpose,
     ) -> Any:
         local = self._local
         is_settled, local.is_settled = local.is_settled, False
-        is_top_level = is_call and not dispatch.is_under_transformation()
+        is_top_level = purpose is Purpose.CALL and not dispatch.is_under_transformation()
         trees = tuple(each for each in (*args, *kwargs.values()) if not calls.is_leaf(each))
         key = Key(jit.function, calls.static_arguments(jit, args, kwargs), trees)
         parts = watched_parts([jit.function, *key.statics]) or watched_parts(trees)
         # JAX's own functions, the eager operations among them, are quick to trace.
         if parts and is_top_level and not is_settled and (store := self._store_for_every_jit()):
-            found = self._settle(store, jit, args, kwargs, (), True)
-            if not isinstance(found, str):
+            found: Any = self._settle(store, jit, args, kwargs, (), True)
+            if isinstance(found[0], Runner):
                 return dispatch.in_place_of_a_trace(*found)
             is_settled = True
         if is_settled and local.trace:
@@ -121,18 +135,35 @@ class Jits:
             return made
         if not parts:
             return trace()
-        if local.catch and is_call:
+        if local.catch and purpose is Purpose.CALL:
             local.catch(jit, args, kwargs)
-        with self._muted_if_said(jit, args, kwargs):
-            is_exposing = not (is_settled and is_top_level)
-            return self._traces.look_up(key, parts, trace, trace_hooks.jaxpr_of_jit, is_exposing)
+        is_decided = (
+            self._onlooker.first_call() if is_settled and is_top_level else contextlib.nullcontext()
+        )
+        with is_decided, self._muted_if_replayed(jit, args, kwargs):
+            result, kept = self._onlooker.look_up(
+                key, parts, trace, trace_hooks.jaxpr_of_jit, "jit", purpose is Purpose.JAXPR
+            )
+        if kept not in self._noted:
+            self._noted.add(kept)
+            if signature := self._signature(jit, args, kwargs):
+                signature.held = kept
+        return result
 
-    def looking_up(self, function: Any, trace: Callable[[], T], jaxpr_in: Callable[[T], Any]) -> T:
-        parts = watched_parts([function])
-        return self._traces.look_up(Key(function), parts, trace, jaxpr_in) if parts else trace()
+    def looking_up(
+        self,
+        cache: str,
+        function: Any,
+        statics: Callable[[], tuple[Any, ...]],
+        trace: Callable[[], T],
+        jaxpr_in: Callable[[T], Any],
+    ) -> T:
+        if not (parts := watched_parts([function])):
+            return trace()
+        return self._onlooker.look_up(Key(function, statics()), parts, trace, jaxpr_in, cache)[0]
 
     def is_recording(self) -> bool:
-        return watcher.current() is not None
+        return monitor.current() is not None
 
     def forget(self, function: object) -> None:
         self._traces.forget(function)
@@ -147,11 +178,20 @@ class Jits:
         finally:
             self._local.catch = None
 
+    def _store_that_may_skip(self) -> Store | None:
+        store = self._stores.store()
+        return store if store and store.is_writable and not reason_to_trace(store, True) else None
+
     def _store_for_every_jit(self) -> Store | None:
-        store = self._runtime.store() if self._runtime.covers_everything else None
+        store = self._stores.store() if self._stores.covers_everything else None
         if store is None or not store.settings.skip_tracing or reason_to_trace(store, True):
             return None
         return store if features.EVERY_JIT.check(store.settings.strict) else None
+
+    def _signature(self, jit: Jit, args: Any, kwargs: Any) -> _Signature | None:
+        with own_work():
+            key = calls.trace_key(jit, args, kwargs)
+            return None if key is None else self._signatures(jit.function, key)
 
     def _settle(
         self,
@@ -161,44 +201,49 @@ class Jits:
         kwargs: dict[str, Any],
         depends_on: Sequence[object],
         repeats_text: bool,
-    ) -> tuple[Runner, Call] | str:
+    ) -> tuple[Runner, Call] | Objections:
         """The loaded program for this call, or why JAX must make it."""
-        if watcher.current():
-            return "it is called while another function is traced"
+        if monitor.current():
+            return (Objection("it is called while another function is traced"),)
         call = calls.parse(jit, args, kwargs)
         if call is None or not call.is_runnable:
-            return "its arguments are not all plain arrays"
+            return (Objection("its arguments are not all plain arrays"),)
         signature = self._signatures(jit.function, call.trace_key)
         key = (call.placements, call.mesh, jit.hashable_options, repeats_text or id(depends_on))
         if (known := signature.outcomes.get(key)) is None:
-            outcome = first_call(self._runtime, store, Target(jit, call, depends_on, repeats_text))
-            known = signature.outcomes[key] = outcome.runner or outcome.reason
-            if outcome.followed and outcome.followed.said:
-                self._repeat(outcome.followed, signature, repeats_text)
-            signature.is_traced = True
+            held = signature.held
+            may_record = held is None or (held.is_for_a_shortcut and held.origin is not None)
+            first_call = self.first_call(store, Target(jit, call, depends_on, repeats_text))
+            outcome = first_call.make(held is not None, may_record)
+            known = signature.outcomes[key] = outcome.runner or outcome.objections
+            if outcome.followed:
+                self._replay(outcome.followed, signature, repeats_text)
             # Asking JAX for the trace again would repeat it, if it has changed JAX's context.
             self._local.trace = None if outcome.runner else outcome.trace
-        return known if isinstance(known, str) else (known, call)
+        return (known, call) if isinstance(known, Runner) else known
 
-    def _repeat(self, followed: Followed, signature: _Signature, with_text: bool) -> None:
+    def _replay(self, followed: Followed, signature: _Signature, with_text: bool) -> None:
         """For a second placement JAX would only lower again."""
-        start = len(followed.said) - followed.said_in_lowering if signature.is_traced else 0
-        signature.has_said |= not signature.is_traced
-        self._has_said = True
-        said = [item for item in followed.said[start:] if with_text or item[0] not in output.TEXT]
-        output.repeat(said, self._warnings_given)
+        outputs = followed.outputs
+        if signature.was_skipped:
+            outputs = outputs[len(outputs) - followed.outputs_of_lowering :]
+        elif outputs:
+            signature.has_replayed = self._has_replayed = True
+        signature.was_skipped = True
+        wanted = [each for each in outputs if with_text or not isinstance(each, output.TEXT)]
+        output.replay(wanted, self._warned)
 
     @contextlib.contextmanager
-    def _muted_if_said(
+    def _muted_if_replayed(
         self, jit: Jit, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Iterator[None]:
-        key = calls.trace_key(jit, args, kwargs) if self._has_said else None
-        if key is None or not self._signatures(jit.function, key).has_said:
+        signature = self._signature(jit, args, kwargs) if self._has_replayed else None
+        if signature is None or not signature.has_replayed:
             yield
             return
-        if outer := output.current():
-            outer.problem = f"{jit.name} prints, logs or warns, and JAX shares its trace"
-        with output.capturing(output.Capture(self._runtime.covers_everything, is_muted=True)):
+        if outer := capture.current():
+            outer.refuse(f"{jit.name} prints, logs or warns, and JAX shares its trace")
+        with capture.capturing(capture.Capture(self._stores.covers_everything, is_muted=True)):
             yield
 
 
@@ -208,4 +253,4 @@ def reason_to_trace(store: Store, skip_tracing: bool) -> str:
     if store.settings.skip_tracing is False:
         return "JAXCACHE_SKIP_TRACING is off"
     option = ambient.option_that_needs_a_trace()
-    return f"{option} is on" if option else watcher.observer()
+    return f"{option} is on" if option else monitor.obstacle()

@@ -4,21 +4,35 @@ import contextlib
 import dataclasses
 import logging
 import sys
+from collections.abc import Sequence
 
 from jaxcache._base import events, own_work, runs
 from jaxcache._base.errors import logger
 from jaxcache._base.events import Event
+from jaxcache._base.objections import Objection
 from jaxcache._base.redaction import printable
-from jaxcache._explain import advice
 from jaxcache._store.store import Store
 
 _SMALL = 0.5  # seconds
 
 
+def with_objections(event: Event, objections: Sequence[Objection]) -> Event:
+    """The reasons that its function was traced."""
+    if not objections:
+        return event
+    has_more_to_say = len(objections) > 1 or objections[0].place.line
+    return dataclasses.replace(
+        event,
+        trace_reason=objections[0].text,
+        advice=event.advice or objections[0].cure,
+        objections=tuple(each.in_full for each in objections) if has_more_to_say else (),
+    )
+
+
 def completed(event: Event) -> Event:
     is_small = event.trace_seconds + event.lower_seconds + event.compile_seconds < _SMALL
     is_jaxs_own = not event.source and is_small
-    cure = "" if is_jaxs_own else event.advice or advice.for_trace(event.trace_reason)
+    cure = "" if is_jaxs_own else event.advice
     return dataclasses.replace(
         event, source=event.source.removeprefix("?"), is_jaxs_own=is_jaxs_own, advice=cure
     )

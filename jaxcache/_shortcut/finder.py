@@ -3,37 +3,58 @@
 from typing import NamedTuple
 
 from jaxcache._base import collector
-from jaxcache._base.errors import Declined, reason_for
+from jaxcache._base.errors import objection_for
+from jaxcache._base.objections import Cause, Objection
 from jaxcache._explain import subject_history
-from jaxcache._guards.contents import Dialect
+from jaxcache._guards.digest.framework import Framework
+from jaxcache._guards.model.object_reads import RootValue
 from jaxcache._shortcut import records
-from jaxcache._shortcut.records import Shortcut
+from jaxcache._shortcut.records import Decline, Shortcut
 from jaxcache._shortcut.subject import Subject, Target, subject_of
 from jaxcache._store.store import Store
+
+_NOTICEABLE_SECONDS = 0.25
 
 
 class Lookup(NamedTuple):
     subject: Subject | None
-    """None if the call cannot have a shortcut."""
+    """None if the call is not to be watched."""
     shortcut: Shortcut | None
-    reason: str
+    objections: tuple[Objection, ...]
     """Why the call is traced, if it is."""
 
 
-def find(store: Store, target: Target, dialect: Dialect) -> Lookup:
+def find(store: Store, target: Target, framework: Framework, is_held: bool = False) -> Lookup:
+    """If JAX holds the trace, there is nothing to skip. But a later run may need a shortcut."""
     subject = None
     try:
         with collector.patient():
             subject = subject_of(target)
-            found = records.find(store, subject, dialect)
-        if isinstance(found, str):
-            raise Declined(
-                found or subject_history.what_changed(store, subject.place, subject.parts)
-            )
-        if target.repeats_text and not found.header["has_all_text"]:
-            raise Declined("its shortcut is from cached_jit, which keeps no printed text")
-    except records.Revoked as reason:
-        return Lookup(None, None, str(reason))
+            if is_held and not store.settings.verify:
+                return Lookup(subject, None, (ALREADY_TRACED,))
+            found = records.find(store, subject, framework)
+        if found is None:
+            found = subject_history.what_changed(store, subject.place, subject.parts)
     except Exception as error:
-        return Lookup(subject, None, reason_for(error))
-    return Lookup(subject, found, "JAXCACHE_VERIFY is on")
+        found = objection_for(error)
+    if isinstance(found, Decline):
+        return Lookup(None, None, found.objections)
+    if isinstance(found, Objection) or subject is None:
+        return Lookup(subject, None, (found,))  # type: ignore[arg-type]
+    if target.repeats_text and not found.header["has_all_text"]:
+        reason = "its shortcut is from cached_jit, which keeps no printed text"
+        return Lookup(subject, None, (Objection(reason),))
+    if found.check_seconds > max(found.header["trace_seconds"], _NOTICEABLE_SECONDS):
+        _step_aside(store, subject, found)
+    return Lookup(subject, found, (Objection("JAXCACHE_VERIFY is on"),))
+
+
+ALREADY_TRACED = Objection("JAX already holds its trace")
+
+
+def _step_aside(store: Store, subject: Subject, shortcut: Shortcut) -> None:
+    """From the next run on."""
+    guards = enumerate(shortcut.found.guards)
+    roots = shortcut.found.subset(index for index, guard in guards if guard.kind is RootValue)
+    objection = Objection("checking its guards takes longer than tracing it", Cause.TOO_SLOW)
+    records.save_decline(store, subject, roots, [objection], in_place_of=shortcut.guards)

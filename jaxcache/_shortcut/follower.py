@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 from jaxcache._adapter import custom_calls, toolchain
 from jaxcache._adapter.programs import CallingConvention, Runner
-from jaxcache._base.errors import Declined, reason_for
+from jaxcache._base.errors import Declined, objection_for
+from jaxcache._base.objections import Objection
 from jaxcache._compile.key import digest_of
 from jaxcache._compile.loader import Loader
-from jaxcache._guards import output
+from jaxcache._guards.effects import output
 from jaxcache._shortcut import payload
 from jaxcache._shortcut.records import Shortcut
 
@@ -16,16 +17,16 @@ class Followed(NamedTuple):
     runner: Runner
     key: str
     seconds_spared: float
-    said: list[output.Said]
-    said_in_lowering: int
+    outputs: list[output.Output]
+    outputs_of_lowering: int
 
 
-def follow(loader: Loader, shortcut: Shortcut) -> Followed | str:
-    """Or why it cannot be followed."""
+def follow(loader: Loader, shortcut: Shortcut) -> Followed | Objection:
+    """Load the shortcut's program, or return the reason that it cannot be loaded."""
     header = shortcut.header
     try:
-        convention, said = payload.loads(shortcut.payload, shortcut.reader)
-        output.require_repeatable(said)
+        convention, outputs = payload.loads(shortcut.payload, shortcut.found)
+        output.require_replayable(outputs)
         if hardware(convention) != header["hardware"]:
             raise Declined("its shortcut is for other hardware")
         custom_calls.prepare(convention.targets, convention.backend.platform)
@@ -36,13 +37,13 @@ def follow(loader: Loader, shortcut: Shortcut) -> Followed | str:
             raise Declined(loaded or "its program was evicted")
         runner = Runner.of(convention, loaded.executable)
     except Exception as error:
-        return reason_for(error)
+        return objection_for(error)
     return Followed(
         runner,
         header["key"],
         header["trace_seconds"] + loaded.compile_seconds,
-        said,
-        header["said_in_lowering"],
+        outputs,
+        header["outputs_of_lowering"],
     )
 
 

@@ -1,15 +1,17 @@
 """Traces and lowers a call, under watch if it may leave a shortcut."""
 
+import functools
 import time
 from typing import NamedTuple
 
 from jaxcache._adapter import ambient, programs
 from jaxcache._adapter.programs import Lowered
-from jaxcache._base.errors import Declined, reason_for
-from jaxcache._guards.contents import Dialect
-from jaxcache._guards.output import Said
-from jaxcache._guards.reader import Reader
-from jaxcache._guards.recorder import Recorder
+from jaxcache._base.errors import objection_for
+from jaxcache._base.objections import Cause, Objection
+from jaxcache._guards.digest.framework import Framework
+from jaxcache._guards.effects import capture
+from jaxcache._guards.record import recording
+from jaxcache._guards.record.recording import Recorded
 from jaxcache._shortcut.subject import Subject, Target
 
 
@@ -20,46 +22,32 @@ class Traced(NamedTuple):
     """None if it did not lower. The call that follows then fails in JAX's own words."""
     trace_seconds: float
     lower_seconds: float
-    obstacle: str = ""
-    """Why it has no guards."""
-    guards: Reader | None = None
-    said: tuple[Said, ...] = ()
-    said_in_lowering: int = 0
-    """How many of those, at the end."""
-    has_all_text: bool = False
+    failure: Objection | None
+    """Why it did not lower."""
+    outputs_of_lowering: int
+    """How many of the recording's outputs, at their end."""
+    recorded: Recorded | None = None
 
 
-def trace(target: Target, subject: Subject | None, dialect: Dialect) -> Traced:
+def trace(target: Target, subject: Subject | None, framework: Framework) -> Traced:
     """It raises only what tracing raises."""
     if subject is None:
-        return _lower(target, [])
-    recorder, options = Recorder(subject.roots, dialect, target.repeats_text), ambient.all_options()
-    try:
-        with recorder.recording():
-            traced = _lower(target, recorder.output.said)
-        if traced.lowered is None:
-            return traced
-        try:
-            if ambient.all_options()[: len(options)] != options:
-                raise Declined("tracing changes an option of JAX's")
-            return traced._replace(
-                guards=recorder.finish(),
-                said=tuple(recorder.output.said),
-                has_all_text=recorder.output.has_all_text,
-            )
-        except Exception as error:
-            return traced._replace(obstacle=recorder.watch.problem or reason_for(error))
-    finally:
-        recorder.discard()
+        return _lower(target)
+    body = functools.partial(_lower, target)
+    traced, recorded = recording.record(body, subject.roots, framework, target.repeats_text)
+    return traced._replace(recorded=recorded)
 
 
-def _lower(target: Target, said: list[Said]) -> Traced:
-    start = time.perf_counter()
+def _lower(target: Target) -> Traced:
+    current, options, start = recording.current(), ambient.all_options(), time.perf_counter()
+    outputs = listener.outputs if (listener := capture.current()) else []
     trace = programs.trace(target.jit, target.call)
-    middle, count = time.perf_counter(), len(said)
+    middle, count = time.perf_counter(), len(outputs)
     try:
-        lowered, obstacle = Lowered(trace), ""
+        lowered, failure = Lowered(trace), None
     except Exception as error:
-        lowered, obstacle = None, reason_for(error)
+        lowered, failure = None, objection_for(error)
+    if current and ambient.all_options()[: len(options)] != options:
+        current.object_to("tracing changes an option of JAX's", Cause.SIDE_EFFECT)
     seconds = (middle - start, time.perf_counter() - middle)
-    return Traced(trace, lowered, *seconds, obstacle, said_in_lowering=len(said) - count)
+    return Traced(trace, lowered, *seconds, failure, len(outputs) - count)

@@ -1,254 +1,169 @@
-"""An index of the traces that JAX keeps of watched functions. To the guards, each is a memo."""
+"""Rule 4: an index of the traces that JAX keeps of watched functions. Each is a memo's entry."""
 
 import contextlib
 import dataclasses
-import gc
+import functools
 import hashlib
 import threading
 import weakref
-from collections.abc import Callable, Iterable
-from types import FunctionType
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from jaxcache._adapter import calls, jaxprs
+from jaxcache._adapter import ambient, jaxprs
 from jaxcache._adapter import values as jax_values
 from jaxcache._base.errors import Declined
-from jaxcache._guards import contents, manners, objects, output, tiers, watcher
-from jaxcache._guards.memos import Entry
-from jaxcache._guards.recorder import Recorder
+from jaxcache._base.objections import Cause
+from jaxcache._guards import objects
+from jaxcache._guards.digest import settings
+from jaxcache._guards.effects import capture
+from jaxcache._guards.effects.output import Output, Warn
+from jaxcache._guards.memo.entry import KeptTrace
+from jaxcache._guards.record import recording
+from jaxcache._guards.record.recording import Recording
+from jaxcache._shortcut.trace_keys import Key, WatchedParts, watched_parts
 
 T = TypeVar("T")
 
 
-@dataclasses.dataclass(eq=False)
-class Trace(Entry):
-    inner: "list[Trace]" = dataclasses.field(default_factory=list)
-    """Those that were looked up to make it."""
-    said: list[output.Said] = dataclasses.field(default_factory=list)
-    is_evicted: bool = False
-    places: dict[int, None] = dataclasses.field(default_factory=dict)
-    """The addresses of its parts, in order."""
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Trace(KeptTrace):
+    outputs: list[Output]
+    asker: str
+    """The name of the trace that is to be watched, for this one to have an origin."""
+    is_for_a_shortcut: bool
 
 
-class Key(NamedTuple):
-    """What JAX looks a trace up by, as far as it can hold watched code."""
-
-    function: Any
-    statics: tuple[Any, ...] = ()
-    trees: tuple[Any, ...] = ()
+@dataclasses.dataclass
+class LookUp:
+    key: Key
+    parts: WatchedParts
+    cache: str
+    """Which of JAX's is asked. On a miss, one may ask another for the same function."""
+    asker: str = ""
+    """Empty in the recording for a shortcut."""
+    is_outermost: bool = False
+    """Whether it is for the function that the recording is of."""
 
 
 class _Local(threading.local):
-    def __init__(self) -> None:
-        self.open: list[list[Trace]] = []
-        """For each trace under way, those looked up in it so far."""
-
-
-def watched_parts(values: Iterable[object]) -> list[Any]:
-    """The watched functions, and classes of instances, inside JAX's wrappers and containers."""
-    found: dict[int, Any] = {}
-    pending, seen = list(values), set()
-    for value in pending:
-        cls = type(value)
-        if id(value) in seen or (type(cls) is type and cls in objects.ATOMS):
-            continue
-        seen.add(id(value))
-        if cls is FunctionType:
-            if tiers.is_watched_function(value):  # type: ignore[arg-type]
-                found[id(value)] = value
-            elif not contents.published_name(value):
-                pending += (*(value.__closure__ or ()), value.__defaults__)  # type: ignore[attr-defined]
-        elif issubclass(cls, type):
-            if tiers.is_watched_class(value):
-                found[id(value)] = value
-        elif issubclass(cls, weakref.ref):
-            pending.append(value())  # type: ignore[operator]
-        elif tiers.is_watched_class(cls):
-            found[id(cls)] = cls
-            pending += value if issubclass(cls, tuple) else ()  # type: ignore[arg-type]
-        elif not (issubclass(cls, jaxprs.HOLD_NO_KEYS) or jaxprs.is_jaxpr(value)):
-            pending += (
-                ()
-                if callable(value) and contents.published_name(value)
-                else gc.get_referents(value)
-            )
-    return list(found.values())
+    count = 0
+    """How many look-ups this thread has ended."""
 
 
 class Traces:
     def __init__(self, earlier_keys: list[object]) -> None:
         self._local = _Local()
-        self._by_jaxpr: dict[int, Trace] = {}
-        self._by_part: dict[int, dict[Trace, None]] = {}
-        self._untold = weakref.WeakValueDictionary(
-            (id(part), part) for part in watched_parts(earlier_keys)
+        self._by_jaxpr: dict[tuple[int, str, str], tuple[Trace, object]] = {}
+        self._by_name: dict[str, dict[Trace, None]] = {}
+        earlier = watched_parts(earlier_keys)
+        self._traced_before_set_up = weakref.WeakValueDictionary(
+            (id(part), part) for part in (earlier.definitions if earlier else ())
         )
-        """Those that JAX had traced before we could see it."""
         self.holds_code = objects.cached_by_address(self._holds_code)
 
-    def _require_told(self, part: object) -> None:
-        if id(part) in self._untold:
-            raise Declined(f"JAX had traced {contents.short_name(part)} before jaxcache was set up")
-
-    def of(self, part: object) -> list[Entry]:
-        self._require_told(part)
-        return [trace for trace in list(self._by_part.get(id(part), ())) if not trace.is_evicted]
+    def named(self, name: str) -> list[Trace]:
+        for part in list(self._traced_before_set_up.values()):
+            if WatchedParts([part], ()).name == name:
+                raise Declined(_too_early(name), Cause.LATE_SET_UP)
+        return list(self._by_name.get(name, ()))
 
     def forget(self, function: object) -> None:
-        for part in watched_parts([function]):
-            for trace in list(self._by_part.get(id(part), ())):
-                trace.is_evicted = True
+        if parts := watched_parts([function]):
+            for trace in list(self._by_name.get(parts.name, ())):
+                if {path[0] for path in parts.anchors} <= {path[0] for path in trace.anchors}:
+                    self._by_name[parts.name].pop(trace, None)
 
     def cache_clear(self) -> None:
         self._by_jaxpr.clear()
-        self._by_part.clear()
-        self._untold.clear()
+        self._by_name.clear()
+        self._traced_before_set_up.clear()
 
     def look_up(
-        self,
-        key: Key,
-        parts: list[Any],
-        run: Callable[[], T],
-        jaxpr_in: Callable[[T], Any],
-        is_exposing: bool = True,
-    ) -> T:
-        watch, capture, open_traces = watcher.current(), output.current(), self._local.open
-        is_recording = watch is not None and not watch.is_paused
-        said_before = len(capture.said) if capture else 0
-        made_before = watch.count if watch else 0
-        open_traces.append(inner := list[Trace]())
-        try:
-            result = run()
-        finally:
-            open_traces.pop()
-        with watch.paused() if watch else contextlib.nullcontext():
-            recorder: Any = watch.listener if watch and is_recording else None
+        self, request: LookUp, run: Callable[[], T], jaxpr_in: Callable[[T], Any]
+    ) -> tuple[T, Trace]:
+        """`run` asks JAX, which may answer from its memory."""
+        current, listener = recording.current(), capture.current()
+        current = current if current and not current.watch.is_paused else None
+        outputs_before = len(listener.outputs) if listener else 0
+        traces_before = len(current.memos.traces) if current else 0
+        work_before = (self._local.count, current and current.watch.count)
+        result = run()
+        # Another thread may have made it, and be yet to say so.
+        is_ours = (self._local.count, current and current.watch.count) != work_before
+        self._local.count += 1
+        with current.watch.paused() if current else contextlib.nullcontext():
             jaxpr = jaxpr_in(result)
-            # Another thread may have made it, and be yet to say so.
-            is_ours = bool(inner) or (watch is not None and watch.count > made_before)
-            known = self._by_jaxpr.get(id(jaxpr))
-            trace = known or self._new(jaxpr, inner, recorder if is_ours else None)
-            is_hit = known is not None or not is_ours
-            trace.said += capture.said[said_before:] if capture and not trace.said else ()
-            trace.is_evicted = False
-            trace.statics = trace.statics or contents.sort_key(key.statics) * bool(key.statics)
-            for part in parts:
-                self._by_part.setdefault(id(part), {})[trace] = None
-                trace.places[id(part)] = None
-            for each in open_traces[-1:]:
-                each.append(trace)
-            if recorder:
-                watch.tell(self._tell, recorder, key, parts, trace, is_hit, said_before)  # type: ignore[union-attr]
-            elif is_exposing:
-                _expose(trace)
-        return result
+            place = (id(jaxpr), request.parts.name, request.cache)
+            known = self._by_jaxpr.get(place)
+            outputs = listener.outputs[outputs_before:] if listener else []
+            trace = known[0] if known else self._add(place, jaxpr, request, outputs)
+            self._by_name.setdefault(trace.name, {})[trace] = None
+        if current:
+            is_made = is_ours and not known
+            current.note(
+                None, self._tell, current, request, trace, is_made, outputs_before, traces_before
+            )
+        return result, trace
 
-    def _new(self, jaxpr: Any, inner: list[Trace], recorder: Recorder | None) -> Trace:
-        address, by_jaxpr, by_part = id(jaxpr), self._by_jaxpr, self._by_part
+    def _add(self, place: Any, jaxpr: Any, request: LookUp, outputs: list[Output]) -> Trace:
+        by_jaxpr, by_name, name = self._by_jaxpr, self._by_name, request.parts.name
 
         def drop(_: object) -> None:
-            if gone := by_jaxpr.pop(address, None):
-                for place in gone.places:
-                    by_part.get(place, {}).pop(gone, None)
-                    if by_part.get(place) == {}:
-                        by_part.pop(place, None)
+            if gone := by_jaxpr.pop(place, None):
+                by_name.get(name, {}).pop(gone[0], None)
 
-        signature = jaxprs.signature(jaxpr) if jaxprs.is_jaxpr(jaxpr) else ""
         reference = weakref.ref(jaxpr, drop)
-        trace = by_jaxpr[address] = Trace(
-            key=hashlib.sha256(signature.encode()).digest()[:8],
-            held=reference,
-            source=recorder.source if recorder else None,
-            is_exposed=False,
-            inner=inner,
+        types = jaxprs.signature(jaxpr) if jaxprs.is_jaxpr(jaxpr) else ""
+        signature = f"{request.cache} {types} {settings.digest(ambient.numerics())}"
+        trace = Trace(
+            name=name,
+            signature=hashlib.sha256(signature.encode()).digest()[:8],
+            loose=b"",
+            anchors=request.parts.anchors,
+            holds_code=lambda: (alive := reference()) is not None and self.holds_code(alive),
+            outputs=outputs,
+            asker=request.asker or name,
+            is_for_a_shortcut=not request.asker,
         )
+        by_jaxpr[place] = trace, reference
         return trace
 
     def _tell(
         self,
-        recorder: Recorder,
-        key: Key,
-        parts: list[Any],
+        current: Recording,
+        request: LookUp,
         trace: Trace,
-        is_hit: bool,
-        said_before: int,
+        is_made: bool,
+        outputs_before: int,
+        traces_before: int,
     ) -> None:
-        for part in parts:
-            self._require_told(part)
-        is_old = is_hit and trace.source is not recorder.source
-        if not is_old and not trace.manner.exact:  # Of `jit`'s two look-ups, the second shows it.
-            trace.manner = _manner_of(key)
-        elif is_old and trace.is_known:
-            _require_same_manner(trace, key, parts)
-        seed = is_old and (key.function, key.statics, tuple(map(calls.treedef, key.trees)))
-        is_shared = not self._is_outermost(trace) and any(
-            id(part) in recorder.reader.numbers for part in parts
-        )
-        if is_old:
-            recorder.output.said += trace.said
-        # Whether it is said depends on who needs the trace first.
-        if (is_old or is_shared) and any(
-            item[0] != output.ONCE for item in recorder.output.share_from(said_before)
-        ):
-            name = contents.short_name(parts[0])
-            raise Declined(f"{name} prints or logs, and JAX shares its trace between calls")
-        if is_old and self.holds_code(trace.held()):
-            # JAX also keeps what it derives from a trace, and a rule in it may have run for that.
-            for user in trace.users:
-                recorder.heritage.add(user, seed) if user.is_sound else _expose(trace)
-            trace.users += [recorder.source] * (recorder.source not in trace.users)
-        recorder.memos.trace_looked_up(seed, parts, trace, is_hit)
-        if is_old and trace.is_known:
-            for each in _inside(trace):
-                recorder.memos.trace_inherited(each.places, each)
-
-    def _is_outermost(self, trace: Trace) -> bool:
-        """`jit` looks a function up twice, one inside the other."""
-        open_traces = self._local.open
-        return len(open_traces) <= 1 and all(
-            each is trace for inner in open_traces for each in inner
-        )
+        memos, key = current.memos, functools.cache(request.key.taken_apart)
+        if any(id(part) in self._traced_before_set_up for part in request.parts.definitions):
+            return current.object_to(_too_early(trace.name), Cause.LATE_SET_UP)
+        is_old = not (is_made or memos.has_made(trace))
+        if is_made:
+            trace.loose = key()[1].loose if memos.can_find(trace) else b""
+            memos.trace_made(trace, key, traces_before)
+        else:
+            memos.trace_found(trace, key)
+        current.capture.outputs += trace.outputs * is_old
+        # The output of a shared trace appears for whoever needs the trace first.
+        is_shared = is_old or (is_made and not request.is_outermost and memos.can_find(trace))
+        outputs = current.capture.share_from(outputs_before) if is_shared else []
+        if any(type(each) is not Warn for each in outputs):
+            text = f"{trace.name} prints or logs, and JAX shares its trace between calls"
+            current.object_to(text, Cause.SHARED_OUTPUT)
 
     def _holds_code(self, jaxpr: Any) -> bool:
-        if not jaxprs.is_jaxpr(jaxpr):
-            return True
-        return any(
-            self.holds_code(each)
-            if jaxprs.is_jaxpr(each)
-            else jax_values.is_foreign(each)
-            if jax_values.is_primitive(each)
-            else bool(watched_parts([each]))
-            for each in jaxprs.code_in(jaxpr)
-        )
+        return not jaxprs.is_jaxpr(jaxpr) or any(map(self._is_code, jaxprs.code_in(jaxpr)))
+
+    def _is_code(self, part: Any) -> bool:
+        if jaxprs.is_jaxpr(part):
+            return self.holds_code(part)
+        if jax_values.is_primitive(part):
+            return jax_values.is_foreign(part)
+        return watched_parts([part]) is not None
 
 
-def _manner_of(key: Key) -> manners.Manner:
-    return manners.of((*key.statics, *map(calls.treedef, key.trees)), jax_values.static_data)
-
-
-def _require_same_manner(trace: Trace, key: Key, parts: list[Any]) -> None:
-    if _manner_of(key).differs_from(trace.manner):
-        name = contents.short_name(parts[0])
-        reason = f"{name} was traced for static data that is merely equal, or other NumPy settings"
-        # Had that call been skipped, the trace would now be made in this call's manner.
-        if trace.source and trace.source.revoke:
-            trace.source.revoke(f"a later call uses its memos, though {reason}")
-        raise Declined(reason)
-
-
-def _inside(trace: Trace) -> list[Trace]:
-    """The traces that making it again would look up. One that nobody watched counts by value."""
-    found, seen = [trace], {trace}
-    for each in found:
-        if each.is_known:
-            found += (fresh := [inner for inner in dict.fromkeys(each.inner) if inner not in seen])
-            seen.update(fresh)
-    return found[1:]
-
-
-def _expose(trace: Trace) -> None:
-    pending = [trace]
-    for each in pending:
-        if not each.is_exposed:
-            each.is_exposed = True
-            pending += each.inner
+def _too_early(name: str) -> str:
+    return f"JAX had traced {name} before jaxcache was set up"

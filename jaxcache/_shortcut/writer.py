@@ -1,68 +1,65 @@
-"""Leaves a shortcut for the next process, and under JAXCACHE_VERIFY checks the one it found."""
+"""Leaves a shortcut or a decline for the next process."""
 
-from typing import Any
+import contextlib
 
-from jaxcache._adapter import values as jax_values
 from jaxcache._adapter.programs import Lowered
-from jaxcache._base.errors import CacheError, Declined, reason_for
+from jaxcache._base.errors import Declined, objection_for
+from jaxcache._base.objections import Cause, Objection
 from jaxcache._compile.key import entry_name
 from jaxcache._explain import subject_history
-from jaxcache._guards import arrays
-from jaxcache._shortcut import payload, records
+from jaxcache._guards.record.recording import Recorded
+from jaxcache._shortcut import payload, records, verify
 from jaxcache._shortcut.finder import Lookup
 from jaxcache._shortcut.follower import hardware
-from jaxcache._shortcut.records import Shortcut
-from jaxcache._shortcut.subject import require_same_patches
+from jaxcache._shortcut.subject import Subject, require_same_patches
 from jaxcache._shortcut.tracer import Traced
 from jaxcache._store.store import Store
 
 
-def leave_shortcut(store: Store, lookup: Lookup, traced: Traced, key: str | None) -> str:
-    """Empty, or what stood in the way."""
-    subject, lowered = lookup.subject, traced.lowered
+def leave_shortcut(
+    store: Store, lookup: Lookup, traced: Traced, key: str | None
+) -> tuple[Objection, ...]:
+    """Returns what stood in the way."""
+    subject, lowered, recorded = lookup.subject, traced.lowered, traced.recorded
     if lookup.shortcut and lowered and key:
-        _verify(store, lookup.shortcut, lowered, key)
-    if not (subject and lowered and traced.guards):
-        return traced.obstacle
-    try:
-        if key is None or entry_name(key) not in store:
-            raise Declined("its program is not stored")
-        require_same_patches(subject)
-        convention = lowered.convention()
-        spanned = {device.process_index for device in convention.devices}
-        if len(spanned) > 1 and spanned != subject.hosts:
-            raise Declined("it spans hosts, which its arguments, shardings and mesh do not show")
-        data = payload.dumps(convention, traced.said, traced.guards)
-        header = {
-            "key": key,
-            "hardware": hardware(convention),
-            "trace_seconds": traced.trace_seconds + traced.lower_seconds,
-            "has_all_text": traced.has_all_text,
-            "said_in_lowering": traced.said_in_lowering,
-        }
-        subject_history.remember(store, subject.place, subject.name, subject.parts, key)
-        records.save(store, subject, traced.guards, header, data)
-    except Exception as error:
-        return reason_for(error)
-    return ""
+        verify.compare(store, lookup.shortcut, lowered, key)
+    if not (subject and lowered and recorded):
+        return (traced.failure,) if traced.failure else ()
+    if not (objections := recorded.objections):
+        try:
+            _write(store, subject, traced, lowered, recorded, key)
+            return ()
+        except Exception as error:
+            objections = (objection_for(error),)
+    if any(each.cause is not Cause.OTHER for each in objections):  # Those others may pass.
+        with contextlib.suppress(Declined):
+            records.save_decline(store, subject, recorded.culprits(), objections)
+    return objections
 
 
-def _verify(store: Store, shortcut: Shortcut, lowered: Lowered, key: str) -> None:
-    try:
-        convention, _ = payload.loads(shortcut.payload, shortcut.reader)
-    except Exception:
-        return  # It would not have been followed.
-    is_same = key == shortcut.header["key"] and (
-        _digests(lowered.constants) == _digests(convention.constants)
-    )
-    if not is_same and hardware(convention) == shortcut.header["hardware"]:
-        store.remove(shortcut.name)
-        raise CacheError(
-            f"The shortcut for {shortcut.header['function']!r} passed all its guards, but tracing "
-            "gives another program. The function reads something that jaxcache cannot see: name "
-            "it in depends_on, or pass skip_tracing=False."
-        )
-
-
-def _digests(constants: list[Any]) -> list[bytes]:
-    return [arrays.content_digest(jax_values.to_host(constant)) for constant in constants]
+def _write(
+    store: Store,
+    subject: Subject,
+    traced: Traced,
+    lowered: Lowered,
+    recorded: Recorded,
+    key: str | None,
+) -> None:
+    if key is None or entry_name(key) not in store:
+        raise Declined("its program is not stored")
+    convention = lowered.convention()
+    require_same_patches(subject)
+    spanned = {device.process_index for device in convention.devices}
+    if len(spanned) > 1 and spanned != subject.hosts:
+        text = "it spans hosts, which its arguments, shardings and mesh do not show"
+        raise Declined(text, Cause.SPANS_HOSTS)
+    data = payload.dumps(convention, recorded.outputs, recorded.found)
+    header = {
+        "key": key,
+        "hardware": hardware(convention),
+        "trace_seconds": recorded.seconds_unwatched,
+        "has_all_text": recorded.has_all_text,
+        "outputs_of_lowering": traced.outputs_of_lowering,
+    }
+    subject_history.remember(store, subject.place, subject.name, subject.parts, key)
+    records.save(store, subject, recorded.found, header, data, recorded.revocation)

@@ -11,12 +11,9 @@ import sys
 import types
 
 import pytest
+from no_jax import holds, record
 
-from jaxcache._guards import reader as guard_reader
-from jaxcache._guards.contents import Describer
-from jaxcache._guards.memos import Sources
-from jaxcache._guards.reader import Root
-from jaxcache._guards.recorder import Recorder
+from jaxcache._guards.model.read import Root
 
 PRELUDE = """\
 import argparse, dataclasses, functools, operator, threading, types
@@ -77,37 +74,6 @@ ROUTES = [
 ]
 
 
-class NoJax:
-    value_types = ()
-    tracing_code = ()
-
-    def __init__(self):
-        self.sources = Sources()
-
-    def contents(self, value, describer):
-        return None
-
-    def rules(self, cls):
-        return ()
-
-    def is_node(self, cls):
-        return False
-
-    def numerics(self):
-        return ()
-
-    def options(self):
-        return {}
-
-    def objection(self, trusted):
-        return ""
-
-    def is_bystander(self, module):
-        return False
-
-    acts_for_the_caller = is_bystander
-
-
 def generate(rng):
     """The program's lines, then the slots that it reads, and those that it surely does not."""
     lines, slots, holders = ["UNREAD = 1"], {"UNREAD": None}, {}
@@ -137,7 +103,8 @@ def generate(rng):
             is_in_sight = (
                 is_in_sight and not loses and holders[path] not in ("Proxy()", "Guarded()")
             )
-            if holders[path] == "Proxy()" and loses:
+            # With `super`, a slot can be read past the hook.
+            if (holders[path] == "Proxy()" and loses) or holders[path] == "Slotted()":
                 widened.add(path)
             ways = ((SEEN, LOST), (SEEN_ITEM, LOST_ITEM))[is_dict][loses]
             expression = rng.choice(ways).format(expression, name)
@@ -162,12 +129,6 @@ def load(lines, change=""):
     return module.main, [Root("main", "main", module.main)]
 
 
-def holds(recorded, roots):
-    guards, marks, digest = recorded
-    found, fits, _ = guard_reader.check(guards, marks, roots, Describer(NoJax()))
-    return fits and found.digest() == digest
-
-
 @pytest.mark.parametrize("seed", range(4))
 def test_just_what_was_read_is_guarded(seed, monkeypatch):
     monkeypatch.setitem(sys.modules, "program", None)
@@ -176,11 +137,7 @@ def test_just_what_was_read_is_guarded(seed, monkeypatch):
         lines, read, unread = generate(rng)
         text = "\n".join(lines)
         main, roots = load(lines)
-        recorder = Recorder(roots, NoJax())
-        with recorder.recording():
-            result = main()
-        found = recorder.finish()
-        recorded = (found.guards, found.marks(), found.digest())
+        result, recorded = record(main, roots)
         assert holds(recorded, load(lines)[1]), text
         main, roots = load(lines, change := f"{rng.choice(read)} += 1000")
         assert not holds(recorded, roots), f"{text}\nstale after {change}"
@@ -191,5 +148,5 @@ def test_just_what_was_read_is_guarded(seed, monkeypatch):
 
 
 def test_the_guards_import_no_jax():
-    code = "import sys, jaxcache._guards.recorder; sys.exit('jax' in sys.modules)"
+    code = "import sys, jaxcache._guards.record.recording; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

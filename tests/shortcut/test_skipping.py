@@ -121,8 +121,9 @@ def test_a_reinstalled_library_still_skips(project):
 
 
 HIDDEN_INPUT = """
-    np.setbufsize(int(sys.argv[1]))  # State inside trusted C, which no guard sees.
-    def f(x): return x * np.getbufsize()
+    import textwrap
+    textwrap.TextWrapper.__init__.__kwdefaults__["placeholder"] = sys.argv[1]  # No guard sees this.
+    def f(x): return x * int(textwrap.shorten("no room for it", 3))
     show(float(cached_jit(f, depends_on=sys.argv[1] if sys.argv[2:] else [])(1.0)))
 """
 

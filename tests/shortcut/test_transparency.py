@@ -4,7 +4,7 @@ import json
 import sys
 
 import pytest
-from harness import outcomes
+from harness import events_of, outcomes
 from witness import witnessed
 
 
@@ -93,7 +93,7 @@ def test_threads_are_neither_blocked_nor_watched(project):
         with ThreadPoolExecutor(8) as pool: show(list(pool.map(call, map(make, range(8)))))
         stop.set()
     """)
-    assert outcomes(warm) == ["skipped"] * 8
+    assert outcomes(warm) == ["skipped"] * 8, [event.trace_reason for event in events_of(warm)]
 
 
 def test_a_dropped_function_frees_its_arrays_without_a_collection(project):
@@ -185,7 +185,7 @@ TALKATIVE = """
     @jax.jit
     def f(x):
         print("tracing", x.shape, end=";", flush=True)
-        logging.getLogger("model").info("%s has %d", x, len(x))
+        logging.getLogger("model").info("%s has %d", x.shape, len(x))
         warnings.warn("careful")
         logging.getLogger("model").warning("at last")
         return jnp.log(x).sum()

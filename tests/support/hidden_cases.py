@@ -442,6 +442,11 @@ REPLAYED = {
         show([str(w.message)[:30] for w in caught])""",
 }
 IN_NATIVE_CODE = {
+    "lock_state": """
+        import threading
+        lock = threading.Lock()
+        <<pass|lock.acquire()>>
+        def f(x): return x * (2 + lock.locked())""",
     "csv_dialect": """
         import contextlib, csv
         csv.register_dialect("CASE", delimiter="<<,|;>>")
@@ -747,7 +752,7 @@ DECLINED = {
             c.k = 5
             return x
         show((cached_jit(f)(X), c.k))""",
-        "changes what",
+        "tracing changes c.k",
     ),
     "cached_property_second_instance": (
         """
@@ -769,7 +774,7 @@ DECLINED = {
         def f(x): return Tagged(x * <<2|3>>, tag())
         result = cached_jit(f)(X)
         show((result.v, result.tag is tag()))""",
-        "equals no copy",
+        "a copy cannot stand for",
     ),
     "warn_once": (
         """
@@ -860,21 +865,13 @@ DECLINED = {
         def f(x): return helper(x)""",
         "has changed since",
     ),
-    "lock_state": (
-        """
-        import threading
-        lock = threading.Lock()
-        <<pass|lock.acquire()>>
-        def f(x): return x * (2 + lock.locked())""",
-        "as a flag",
-    ),
     "lock_as_once": (
         """
         import threading
         lock = threading.Lock()
         def f(x): return x * (2 + lock.acquire(False))
         show((cached_jit(f)(X), lock.locked()))""",
-        "as a flag",
+        "tracing changes global lock",
     ),
     "finalizer": (
         """
@@ -1035,7 +1032,7 @@ DECLINED = {
             logging.getLogger("CASE").disabled = True
             return x
         show((cached_jit(f)(X), logging.getLogger("CASE").disabled))""",
-        "changes the logger",
+        "tracing changes case_logger_switched_off.disabled",
     ),
     "numpy_setting": (
         """

@@ -1,0 +1,1 @@
+"""How each type of value is described, by its bytes and types and never by its `repr`."""

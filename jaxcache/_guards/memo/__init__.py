@@ -1,0 +1,1 @@
+"""Rule 4: an entry of a memo counts by what filling it read."""

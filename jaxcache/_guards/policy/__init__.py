@@ -1,0 +1,1 @@
+"""Whose code is trusted, which native code is pure, and what is known of libraries: as data."""

@@ -1,0 +1,1 @@
+"""Turns the events of one call into guards."""
