@@ -11,6 +11,7 @@ from jax._src import core, dispatch, pjit, tree_util
 
 from jaxcache._adapter import hosts
 from jaxcache._adapter.jitted import Jit
+from jaxcache._base.signals import unless_signalled
 
 _LEAVES = {"ndarray", "int", "float", "bool", "ArrayImpl", "PRNGKeyArray", "ShapeDtypeStruct"}
 
@@ -54,7 +55,7 @@ def parse(jit: Jit, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | Non
         mesh = pjit.get_ctx_mesh(use_resource_env=info.use_resource_env)
         call = Call(args, kwargs, leaves, avals, placements, signature, mesh)
         hash((call.trace_key, placements))
-    except Exception:
+    except unless_signalled(Exception):
         return None
     return call
 
@@ -75,7 +76,7 @@ def trace_key(jit: Jit, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashab
     """As `Call.trace_key`, also for tracers."""
     try:
         return _parse(jit, args, kwargs)[:2]
-    except Exception:
+    except unless_signalled(Exception):
         return None
 
 

@@ -21,6 +21,7 @@ from jax._src.lib.mlir import ir
 from jaxcache._adapter import announcements, by_name, executables, features, origin, stablehlo
 from jaxcache._adapter.origin import Origin
 from jaxcache._base import collector
+from jaxcache._base.errors import Declined
 
 AUTOTUNE_OPTION = "xla_gpu_per_fusion_autotune_cache_dir"
 _PHASES = {
@@ -58,8 +59,21 @@ class Request:
 
     def identity(self) -> stablehlo.Identity:
         if self.origin.identity is None:
-            self.origin.identity = stablehlo.identity(self.module)
+            self.origin.identity = stablehlo.identity(self.module, self._digest_of_rules)
         return self.origin.identity
+
+    def _digest_of_rules(self, address: bytes) -> str:
+        if problem := features.PARTITIONING.problem:
+            raise Declined(problem)
+        from jaxcache._adapter import partitioning
+
+        platform = getattr(self.backend, "_raw_platform", self.backend.platform)
+        return partitioning.digest_of_rules(address, platform)
+
+    @property
+    def compiles_only_here(self) -> bool:
+        """Other hosts take part, or the compiler calls Python."""
+        return self.spans_hosts or stablehlo.PARTITIONING in self.identity().targets
 
     @property
     def spans_hosts(self) -> bool:

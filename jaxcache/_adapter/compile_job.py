@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 from jax._src import compiler
 from jax._src.interpreters import mlir
 from jax._src.lib import xla_client
@@ -15,6 +16,7 @@ from jax._src.lib.mlir import ir
 
 from jaxcache._adapter import executables, toolchain
 from jaxcache._adapter.compile_hooks import AUTOTUNE_OPTION, Request
+from jaxcache._base.signals import unless_signalled
 
 
 @dataclasses.dataclass
@@ -42,6 +44,15 @@ class CompileJob:
         )
 
     @classmethod
+    def trivial(cls, backend: Any) -> "CompileJob":
+        module = b"func.func @main(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }"
+        ids = [backend.local_devices()[0].id]
+        options = compiler.get_compile_options(
+            num_replicas=1, num_partitions=1, device_assignment=np.array([ids]), backend=backend
+        )
+        return cls(module, options.SerializeAsString(), backend.platform, ids, {})
+
+    @classmethod
     def later(cls, request: Request, options: Any) -> Callable[[], "CompileJob"]:
         """It neither lowers now, nor keeps a module alive by which JAX keeps the executable."""
         if request.lowered is None:
@@ -58,7 +69,7 @@ class CompileJob:
         try:
             by_id = {device.id: device for device in jax.devices(self.platform)}
             return [by_id[device_id] for device_id in self.device_ids]
-        except (KeyError, RuntimeError):
+        except unless_signalled(KeyError, RuntimeError):
             return []
 
     def compile(self) -> tuple[bytes, float]:

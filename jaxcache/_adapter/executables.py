@@ -55,10 +55,10 @@ def devices(platform: str, ids: Sequence[int]) -> tuple[Any, ...]:
     return tuple(by_id[each] for each in ids)
 
 
-def options_for(serialized: bytes, device_ids: Iterable[int]) -> Any:
-    """These compile options, for other devices. Loading takes the devices from them."""
+def options_for(serialized: bytes, device_ids: Iterable[int] | None) -> Any:
+    """These compile options, for other devices if given. Loading takes the devices from them."""
     options = xla_client.CompileOptions.ParseFromString(serialized)
-    if old := options.device_assignment:
+    if device_ids is not None and (old := options.device_assignment):
         ids = np.fromiter(device_ids, int).reshape(old.replica_count(), old.computation_count())
         options.device_assignment = xla_client.DeviceAssignment.create(ids)
     return options

@@ -16,11 +16,14 @@ import importlib
 import importlib.util
 import inspect
 import re
+import sys
+import sysconfig
 from typing import Any
 
 import jax
 
 from jaxcache._base.errors import describe_error, report_fault
+from jaxcache._base.signals import unless_signalled
 
 
 @dataclasses.dataclass(eq=False)
@@ -32,22 +35,29 @@ class Feature:
     """What happens without it."""
     needs: str
     builds_on: "Feature | None" = None
+    reads_bytecode: bool = False
 
     @property
     def is_too_new(self) -> bool:
         return _numbers(jax.__version__) < _numbers(self.since)
+
+    @property
+    def is_known_to_be_absent(self) -> bool:
+        return self.is_too_new or (self.reads_bytecode and not _is_python_known())
 
     @functools.cached_property
     def problem(self) -> str:
         """Why this JAX cannot have it, as a sentence without its full stop. Empty if it can."""
         if self.is_too_new:
             return f"{self.name} needs jax {self.since} or later, and this is jax {jax.__version__}"
+        if self.reads_bytecode and not _is_python_known():
+            return f"{self.name} needs Python 3.11 to 3.14, in a build with the GIL"
         if self.builds_on and self.builds_on.problem:
             return f"{self.name} needs {self.builds_on.name}, and {self.builds_on.problem}"
         for need in self.each_need():
             try:
                 _check(need)
-            except Exception as error:
+            except unless_signalled(Exception) as error:
                 return (
                     f"{self.name} needs {need.split()[0]}, which jax {jax.__version__} has changed "
                     f"({describe_error(error)}). A newer jaxcache may know it"
@@ -57,12 +67,13 @@ class Feature:
     def each_need(self) -> list[str]:
         return [need.strip() for need in re.split(r"[;\n]", self.needs) if need.strip()]
 
-    def check(self, strict: bool, warns_if_too_new: bool = False) -> bool:
-        """Whether it works. A surprise is a fault; an older JAX is not."""
+    def check(self, strict: bool, is_asked_for: bool = False) -> bool:
+        """Whether it works. A surprise is a fault; an older JAX or a newer Python is not."""
+        is_expected = self.is_known_to_be_absent
         is_consequence = self.builds_on and self.builds_on.problem
-        if self.problem and not is_consequence and (warns_if_too_new or not self.is_too_new):
+        if self.problem and not is_consequence and (is_asked_for or not is_expected):
             message = f"{self.problem}. {self.otherwise}."
-            report_fault(self, message, strict=strict and not self.is_too_new)
+            report_fault(self, message, strict=strict and not is_expected)
         return not self.problem
 
     def require(self) -> None:
@@ -81,12 +92,14 @@ COMPILE_CACHE = Feature(
     compiler._get_cache_key <- options
     compiler._cache_read <- cache_key compile_options
     compiler._cache_write <- compile_time_secs executable
-    compiler.get_compile_options -> num_replicas num_partitions backend
+    compiler.get_compile_options -> num_replicas num_partitions device_assignment backend
     compilation_cache.is_cache_used -> backend
     cache_key.custom_hook; cache_key.get_flag_prefixes
     distributed.global_state.process_id; distributed.global_state.num_processes
     interpreters.mlir.make_ir_context
     source_info_util.register_exclusion; traceback_util.register_exclusion
+    util.register_cache; xla_bridge.backends_are_initialized
+    lib.xla_client.Client.live_executables
     lib.cuda_path; lib.cuda_versions; lib.version_str
     lib.mlir.ir.DictAttr; lib.mlir.ir.MLIRError; lib.mlir.ir.Module.parse
     lib.mlir.ir.StringAttr.get; lib.mlir.ir.FlatSymbolRefAttr.get; lib.mlir.ir.WalkResult.ADVANCE
@@ -161,6 +174,13 @@ JAXPR_KEY = Feature(
     """,
     COMPILE_CACHE,
 )
+PARTITIONING = Feature(
+    "caching JAX's own uses of custom_partitioning",
+    "0.10.2",
+    "Such programs are compiled at every start",
+    "custom_partitioning._sharding_callbacks",
+    JAXPR_KEY,
+)
 SKIPPING = Feature(
     "skipping the trace",
     "0.10.2",
@@ -193,9 +213,10 @@ SKIPPING = Feature(
     dispatch.BACKEND_COMPILE_EVENT; dispatch.log_elapsed_time; interpreters.pxla.logger
     interpreters.pxla.MeshExecutable._in_shardings
     tree_util.default_registry.is_node; tree_util.tracing_registry
-    util.register_cache; util.weakref_lru_cache
+    util.weakref_lru_cache
     """,
     COMPILE_CACHE,
+    reads_bytecode=True,
 )
 EVERY_JIT = Feature(
     "skipping for every jit",
@@ -231,7 +252,10 @@ LOADING = Feature(
     "load",
     "0.8.0",
     "It raises NotImplementedError",
-    "export._export.Exported <- _get_vjp out_avals",
+    """
+    export._export.Exported <- _get_vjp out_avals
+    export._export.call_exported_p; interpreters.batching.fancy_primitive_batchers
+    """,
 )
 JAXPR_PICKLING = Feature(
     "enable_jaxpr_pickling",
@@ -282,6 +306,10 @@ def _check(need: str) -> None:
             raise TypeError(f"it has no parameter {min(lost)}")
         if words[0] == "->" and (new := required - ours):
             raise TypeError(f"it requires the parameter {min(new)}")
+
+
+def _is_python_known() -> bool:
+    return sys.version_info < (3, 15) and not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 
 def _numbers(version: str) -> list[int]:

@@ -28,8 +28,8 @@ def all_say_yes(poll: str, voters: int, answer: bool, timeout: float) -> bool | 
     no, the last to say yes, or one that has waited long enough. A no never waits.
     """
     client = distributed.global_state.client
-    if client is None:
-        return False
+    if client is None:  # A TPU pod needs no coordinator. Its hosts compile, and so load, alone.
+        return answer
 
     def propose(verdict: str) -> None:
         with contextlib.suppress(jax.errors.JaxRuntimeError):

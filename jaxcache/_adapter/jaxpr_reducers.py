@@ -22,6 +22,7 @@ from jax._src.interpreters import partial_eval
 from jax._src.lib import xla_client
 
 from jaxcache._adapter import named_globals, programs
+from jaxcache._base.signals import unless_signalled
 
 Reduced = tuple[Any, ...]
 _EQUINOX_SENTINEL = ("equinox._module._flatten", "_Missing")
@@ -133,7 +134,7 @@ def _hardware(value: Any) -> Reduced:
 def _find_hardware(kind: str, platform: str, *device_id: int) -> Any:
     try:
         return programs.from_handle(kind, platform, *device_id)
-    except (LookupError, RuntimeError) as error:
+    except unless_signalled(LookupError, RuntimeError) as error:
         raise pickle.UnpicklingError(f"This jaxpr names a missing device: {error}") from None
 
 

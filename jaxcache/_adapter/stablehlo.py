@@ -1,6 +1,7 @@
 """A program's StableHLO, in a form that only changes when the program does."""
 
 import base64
+import contextlib
 import hashlib
 import io
 import json
@@ -12,10 +13,12 @@ from jax._src.interpreters import mlir
 from jax._src.lib.mlir import ir, passmanager
 
 from jaxcache._adapter import anonymous
+from jaxcache._base.errors import Declined
 
 # These refer to Python callables by address, and the compiler calls them.
+PARTITIONING = "CustomSPMDPartitioning"
 _OUTSIDE_THE_MODULE = {
-    "CustomSPMDPartitioning": "it uses custom_partitioning, whose rules are not in its StableHLO",
+    PARTITIONING: "it uses custom_partitioning, whose rules are not in its StableHLO",
     "InspectSharding": "it uses inspect_array_sharding, which only runs while compiling",
 }
 
@@ -29,16 +32,26 @@ class Identity(NamedTuple):
     reason_to_bypass: str = ""
 
 
-def identity(module: Any) -> Identity:
-    """Source locations and the names of helpers do not count, unless JAX is told that they do."""
+def identity(module: Any, digest_of_rules: Callable[[bytes], str] | None = None) -> Identity:
+    """Source locations and the names of helpers do not count, unless JAX is told that they do.
+
+    `digest_of_rules` stands in for the address of partitioning rules, or raises Declined.
+    """
     with module.context:
         is_exact = jax.config.jax_compilation_cache_include_metadata_in_key  # type: ignore[attr-defined]
-        clone = module.operation if is_exact else module.operation.clone(ip=False)
+        clone = module.operation.clone(ip=False)
         data = bytecode(clone) if is_exact else _stripped(clone)
         # Walking a module from Python is slow, so first look for the name in its bytes.
         calls = _custom_calls(clone) if b"custom_call" in data else []
         targets = frozenset(target for target, _ in calls)
-        if outside := targets & _OUTSIDE_THE_MODULE.keys():
+        outside = targets & _OUTSIDE_THE_MODULE.keys()
+        if outside == {PARTITIONING} and digest_of_rules:
+            with contextlib.suppress(Declined):
+                for attributes in (call.attributes for each, call in calls if each == PARTITIONING):
+                    address = ir.StringAttr(attributes["backend_config"]).value_bytes
+                    attributes["backend_config"] = ir.StringAttr.get(digest_of_rules(address))
+                data, outside = bytecode(clone), frozenset()
+        if outside:
             return Identity("", "", targets, _OUTSIDE_THE_MODULE[min(outside)])
         if not is_exact and targets & _KERNEL_CLEANERS.keys():
             for target, call in calls:

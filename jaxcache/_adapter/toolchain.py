@@ -18,6 +18,7 @@ from jax._src.lib import xla_client
 from jaxcache._adapter import executables
 from jaxcache._adapter.xla_flags import contents, flag_parts, is_irrelevant
 from jaxcache._base.binaries import identify_binaries
+from jaxcache._base.signals import unless_signalled
 
 _GPU = ("gpu", "cuda")  # The second is the name of a client that only compiles.
 _CUDA_LIBRARIES = ("cuda_runtime", "cudnn", "cublas", "cufft", "cusolver", "cusparse")
@@ -62,6 +63,11 @@ def portable_parts(options: Any, devices: Sequence[Any]) -> dict[str, str]:
     return option_parts(anywhere) | {"devices": f"any {len(devices)}"}
 
 
+def forget_backends() -> None:
+    hardware_digest.cache_clear()
+    _hardware_parts.cache_clear()
+
+
 def compiler_name() -> str:
     """Fit for a folder."""
     return f"jaxlib-{lib.version_str}"
@@ -71,6 +77,9 @@ def compiler_name() -> str:
 def _option_parts(serialized: bytes) -> dict[str, str]:
     options = xla_client.CompileOptions.ParseFromString(serialized)
     debug = options.executable_build_options.debug_options
+    # Before this, a program writes its calls' data to where it was told when it was compiled.
+    keeps_dumping = jax.__version_info__ < (0, 12, 2) and _takes_snapshots(options)
+    dumps = {"dumping": _digest(serialized)} if keeps_dumping else {}
     for name in _irrelevant_options():
         value = getattr(debug, name)
         setattr(debug, name, type(value)() if isinstance(value, str | int) else 0)
@@ -78,7 +87,27 @@ def _option_parts(serialized: bytes) -> dict[str, str]:
     options.env_option_overrides = sorted(overrides, key=lambda item: item[0])
     parts = {f"compiler option {name}": repr(value) for name, value in overrides}
     # This holds the flags as XLA parsed them, also if the variable has changed since.
-    return parts | {"compile options": _digest(options.SerializeAsString())}
+    return parts | dumps | {"compile options": _digest(options.SerializeAsString())}
+
+
+def _takes_snapshots(options: Any) -> bool:
+    overrides = dict(options.env_option_overrides)
+    flag = options.executable_build_options.debug_options.xla_dump_hlo_snapshots
+    return bool(overrides.get("xla_dump_hlo_snapshots", flag))
+
+
+@functools.lru_cache(maxsize=16)
+def with_our_dump_options(serialized: bytes) -> bytes:
+    """Stored compile options, whose logs, dumps and helper files are now this process's."""
+    options = xla_client.CompileOptions.ParseFromString(serialized)
+    debug = options.executable_build_options.debug_options
+    ours = xla_client.CompileOptions().executable_build_options.debug_options
+    for name in _irrelevant_options():
+        setattr(debug, name, getattr(ours, name))
+    options.env_option_overrides = [
+        item for item in options.env_option_overrides if not is_irrelevant(item[0])
+    ]
+    return options.SerializeAsString()
 
 
 def default_parts() -> dict[str, str]:
@@ -125,7 +154,9 @@ def _hardware_parts(backend: Any, devices: tuple[Any, ...]) -> dict[str, str]:
         for name in _CUDA_LIBRARIES:
             try:
                 parts[name] = str(getattr(lib.cuda_versions, f"{name}_get_version")())
-            except (AttributeError, RuntimeError, SystemError):  # The last if it is not installed.
+            except unless_signalled(
+                AttributeError, RuntimeError, SystemError
+            ):  # The last if it is not installed.
                 parts[name] = "unknown"
     return parts
 

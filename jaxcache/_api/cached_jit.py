@@ -95,6 +95,10 @@ class CachedFunction(Generic[P, R]):
 
             dispatch.clear(self.__call__)
 
+    def _cache_size(self) -> int:
+        """As `jax.jit(f)._cache_size`, by which test suites count compiles."""
+        return self.__call__._cache_size()  # type: ignore[attr-defined]
+
     def _adopt(self) -> None:
         if runtime.store():
             runtime.compiles.adopt(self.__name__)
@@ -180,7 +184,7 @@ def cached_jit(
 
 def _do_without_skipping() -> None:
     if store := runtime.store():
-        features.SKIPPING.check(store.settings.strict, warns_if_too_new=True)
+        features.SKIPPING.check(store.settings.strict, is_asked_for=True)
     elif (
         features.COMPILE_CACHE.problem and not builtin_cache.options()["jax_compilation_cache_dir"]
     ):

@@ -68,7 +68,7 @@ def initialize_cache(
         runtime.configure(settings)
         runtime.covers_everything = True
         if runtime.store() and settings.skip_tracing:
-            features.SKIPPING.check(settings.strict, warns_if_too_new=True)
+            features.SKIPPING.check(settings.strict, is_asked_for=True)
             runtime.hook_jax()
 
 
@@ -83,5 +83,5 @@ def fall_back(settings: Settings) -> None:
     from jaxcache._adapter import builtin_cache, features
 
     if not settings.disable:
-        features.COMPILE_CACHE.check(settings.strict, warns_if_too_new=True)
+        features.COMPILE_CACHE.check(settings.strict, is_asked_for=True)
         builtin_cache.turn_on(settings)

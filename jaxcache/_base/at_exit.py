@@ -1,11 +1,12 @@
 """Work that must be done before the process ends."""
 
 import atexit
-import contextlib
 import threading
 from collections.abc import Callable
 
-with contextlib.suppress(RuntimeError):  # In a thread that outlives the main one.
+from jaxcache._base.signals import suppress
+
+with suppress(RuntimeError):  # In a thread that outlives the main one.
     import concurrent.futures.thread  # noqa: F401 (It must register before we do.)
 
 
@@ -16,6 +17,6 @@ def run_at_exit(work: Callable[[], None]) -> None:
     that network clients use have shut down. Those register in the same way, and the last to
     register runs first.
     """
-    with contextlib.suppress(AttributeError, RuntimeError):  # The latter if already shutting down.
+    with suppress(AttributeError, RuntimeError):  # The latter if already shutting down.
         threading._register_atexit(work)  # type: ignore[attr-defined]
     atexit.register(work)

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from jaxcache._base.signals import suppress, unless_signalled
+
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
@@ -20,13 +22,13 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             os.chmod(part, target.stat().st_mode)
         os.replace(part, target)
-    except OSError as error:
+    except unless_signalled(OSError) as error:
         if error.filename == str(part):
             raise type(error)(error.errno, error.strerror, str(path)) from None
         raise
     finally:
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             part.unlink()

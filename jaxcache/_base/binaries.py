@@ -10,6 +10,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from jaxcache._base.signals import unless_signalled
+
 _SUFFIXES = (".so", ".dylib", ".dll", ".pyd")
 _SAMPLES, _SAMPLE_SIZE = 16, 4096
 # Copying an environment writes its files in any order, but within minutes.
@@ -61,6 +63,6 @@ def _record_of(place: Path) -> tuple[str, float]:
             if records:
                 text = "\n".join(record.read_text(errors="replace") for record in records)
                 return text, max(record.stat().st_mtime for record in records)
-        except OSError:
+        except unless_signalled(OSError):
             continue
     return "", 0.0

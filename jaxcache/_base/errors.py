@@ -7,6 +7,8 @@ from collections.abc import Hashable
 from jaxcache._base.objections import Cause, Objection
 
 logger = logging.getLogger("jaxcache")
+# A program that logs at INFO has not asked for our records. One that sets this logger's level has.
+logger.setLevel(logger.level or logging.WARNING)
 
 _reported: dict[Hashable, object] = {}
 

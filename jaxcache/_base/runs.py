@@ -1,11 +1,11 @@
 """What ties the processes of one run together: two variables that its children inherit."""
 
-import contextlib
 import os
 import time
 from collections.abc import Iterator
 
 from jaxcache._base.events import Event, Stats, count
+from jaxcache._base.signals import suppress
 
 _STARTED, _TALLIES = "_JAXCACHE_RUN_STARTED", "_JAXCACHE_RUN_TALLIES"
 _IMPORTED_NS = time.time_ns()
@@ -32,7 +32,7 @@ def _tallies() -> Iterator[str]:
 def add_to_tallies(event: Event) -> None:
     """At once, and apart from the cache: the process may be killed, and the cache read-only."""
     for path in _tallies():
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             fd = os.open(path, os.O_WRONLY | os.O_APPEND)
             try:
                 os.write(fd, f"{event.outcome} {event.seconds_saved}\n".encode())
@@ -44,7 +44,7 @@ def read_tally(path: str) -> Stats:
     stats = Stats()
     with open(path) as lines:
         for line in lines:
-            with contextlib.suppress(ValueError):  # A line cut short by a full disk.
+            with suppress(ValueError):  # A line cut short by a full disk.
                 outcome, seconds = line.split()
                 count(stats, outcome, float(seconds))
     return stats

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxcache._base.signals import unless_signalled
+
 _ABSENT = object()
 _WORD = ctypes.sizeof(ctypes.c_size_t)
 # Until Python 3.14, every write to a dict gives it a new version (PEP 509), which lies after the
@@ -79,5 +81,5 @@ class DictSnapshot:
 def _is_same(live: dict[Any, Any], old: dict[Any, Any]) -> bool:
     try:
         return operator.eq(live, old)
-    except Exception:  # Something new is an array, say, and does not compare.
+    except unless_signalled(Exception):  # Something new is an array, say, and does not compare.
         return False

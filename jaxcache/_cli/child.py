@@ -5,6 +5,7 @@ A signal does not say to whom it was sent. So a bystander in the group tells whe
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -28,7 +29,9 @@ while asked := os.read(0, 1):
 def wait_for(command: list[str], environment: dict[str, str]) -> int:
     if sys.platform == "win32":  # The console sends Ctrl-C to the program too.
         signal.signal(signal.SIGINT, lambda *_: None)
-        return subprocess.call(command, env=environment, close_fds=False)
+        # Windows looks beside our interpreter before PATH, and so finds a venv's base Python.
+        program = shutil.which(command[0]) or command[0]
+        return subprocess.call([program, *command[1:]], env=environment, close_fds=False)
     names = ("INT", "TERM", "HUP", "QUIT", "USR1", "USR2", "ALRM")
     passed_on = {getattr(signal, f"SIG{name}") for name in names}
     signal.signal(signal.SIGCHLD, lambda *_: None)  # One that is ignored may not be waited for.

@@ -68,7 +68,7 @@ def doctor(cache: Cache, options: Namespace) -> int:
     found = _features()
     if not options.json:
         rows = [(row["feature"], row["problem"] or "yes") for row in found]
-        output.table(("Feature", "With this JAX"), rows)
+        output.table(("Feature", "With this JAX and Python"), rows)
         print(flush=True)
     checks = []
     for name, check in _checks(cache.settings):
@@ -103,6 +103,8 @@ def _shown(field: str, value: Any) -> str:
         return f"{value:g} s"
     if field == "secret":
         return "set" if value else "none"
+    if field == "trust":
+        return ", ".join(value) or "none"
     if field == "layers":
         return os.pathsep.join(map(str, value)) or "none"
     return without_credentials(value) or "none" if field == "remote" else str(value)
@@ -150,7 +152,8 @@ def _round_trip(settings: Settings) -> str:
         raise Failure(f"the second process compiled again: {warm['reason']}")
     if cold["result"] != warm["result"]:
         raise Failure("the two processes got different results")
-    how = f"after tracing ({warm['trace_reason']})" if warm["trace_reason"] else "without tracing"
+    why = f" ({warm['trace_reason']})" if warm["trace_reason"] else ""
+    how = "without tracing" if warm["outcome"] == "skipped" else f"after tracing{why}"
     return (
         f"{cold['place']} compiled in {output.duration(cold['compile_seconds'])}, and a second "
         f"process loaded it in {output.duration(warm['load_seconds'])}, {how}"

@@ -4,7 +4,6 @@ A guess that is never taken leaves no mark: it warns of nothing, and is no use o
 """
 
 import collections
-import contextlib
 import dataclasses
 import functools
 import threading
@@ -12,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxcache._adapter import executables
+from jaxcache._base.signals import suppress
 from jaxcache._compile.key import entry_name
 from jaxcache._compile.playlist import Track
 from jaxcache._compile.stored_program import StoredProgram
@@ -19,6 +19,8 @@ from jaxcache._store.store import Store
 
 # The most that waits to be taken, and for how long.
 MOST_BYTES, MOST_PROGRAMS, _PATIENCE = 2**27, 256, 60.0
+# While XLA parses a program, it is in memory this many times over. Measured on CPU.
+_COPIES_WHILE_LOADING = 4
 _PASSED_OVER = 64
 """A track that the program has gone past by so many will not be asked for."""
 _LARGE = 2**18
@@ -36,6 +38,12 @@ class Guess:
     executable: Any = None
     is_done: bool = False
 
+    @property
+    def bytes_taken(self) -> int:
+        """On the host and the devices: the entry, the program, and its constants on each device."""
+        copies = 2 + len(self.track.device_ids) + _COPIES_WHILE_LOADING * (not self.is_done)
+        return self.track.size * copies
+
 
 class Ahead:
     def __init__(self, store: Store, tracks: list[Track], is_remote: bool) -> None:
@@ -43,7 +51,7 @@ class Ahead:
         self._is_remote = is_remote
         self._changed = threading.Condition()
         guesses = (Guess(track, position) for position, track in enumerate(tracks))
-        self._waiting = {each.track.key: each for each in guesses if each.track.size <= MOST_BYTES}
+        self._waiting = {each.track.key: each for each in guesses if each.bytes_taken <= MOST_BYTES}
         self._begun: dict[str, Guess] = {}
         self._bytes = self._position = self._in_xla = 0
         self._is_stopped = False
@@ -58,7 +66,7 @@ class Ahead:
             queue = collections.deque(guesses)
             for _ in range(min(threads, len(queue))):
                 thread = threading.Thread(None, self._work, "jaxcache-ahead", [queue], daemon=True)
-                with contextlib.suppress(RuntimeError):  # No more threads.
+                with suppress(RuntimeError):  # No more threads.
                     thread.start()
 
     def take(self, key: str, devices: Sequence[Any], callbacks: Sequence[Any]) -> Guess | None:
@@ -91,17 +99,24 @@ class Ahead:
     def _is_passed(self, guess: Guess) -> bool:
         return guess.position < self._position - _PASSED_OVER
 
+    def _hold(self, guess: Guess) -> None:
+        self._begun[guess.track.key] = guess
+        self._bytes += guess.bytes_taken
+
     def _drop(self, guess: Guess) -> bool:
         is_held = self._begun.pop(guess.track.key, None) is not None
-        self._bytes -= guess.track.size * is_held
+        self._bytes -= guess.bytes_taken * is_held
         return is_held
 
     def _work(self, queue: "collections.deque[Guess]") -> None:
         while guess := self._next(queue):
-            with contextlib.suppress(Exception):  # If it is needed, it will fail again, aloud.
+            with suppress(Exception):  # If it is needed, it will fail again, aloud.
                 self._load(guess)
             with self._changed:
+                is_held = self._drop(guess)
                 guess.is_done = True
+                if is_held:
+                    self._hold(guess)
                 self._changed.notify_all()
             del guess
 
@@ -112,15 +127,14 @@ class Ahead:
                 if guess and (guess.track.key not in self._waiting or self._is_passed(guess)):
                     queue.popleft()
                 elif guess and self._has_room_for(guess):
-                    self._begun[guess.track.key] = self._waiting.pop(guess.track.key)
-                    self._bytes += guess.track.size
+                    self._hold(self._waiting.pop(guess.track.key))
                     return queue.popleft()
                 elif not self._changed.wait(_PATIENCE):
                     self.stop()
         return None
 
     def _has_room_for(self, guess: Guess) -> bool:
-        return self._bytes + guess.track.size <= MOST_BYTES and len(self._begun) < MOST_PROGRAMS
+        return self._bytes + guess.bytes_taken <= MOST_BYTES and len(self._begun) < MOST_PROGRAMS
 
     def _load(self, guess: Guess) -> None:
         track, name, store = guess.track, entry_name(guess.track.key), self._store
@@ -135,10 +149,13 @@ class Ahead:
             self._in_xla += 1
         try:
             guess.program, guess.devices = program, executables.devices(*track[1:3])
-            backend = guess.devices[0].client
-            guess.executable = program.load(backend, guess.devices, None, guess.callbacks)
+            guess.executable = program.load(
+                guess.devices[0].client, guess.devices, None, guess.callbacks
+            )
         finally:
             with self._changed:
+                if self._is_stopped:
+                    guess.executable, guess.devices = None, ()
                 self._in_xla -= 1
                 self._changed.notify_all()
 

@@ -12,6 +12,7 @@ from jaxcache._adapter.compile_job import CompileJob
 from jaxcache._base import own_work
 from jaxcache._base.errors import CacheError, describe_error
 from jaxcache._base.events import Event
+from jaxcache._base.signals import unless_signalled
 from jaxcache._compile.agreement import Agreement, is_ours_to_upload
 from jaxcache._compile.key import digest_of, entry_name
 from jaxcache._compile.loader import Loaded, Loader
@@ -105,17 +106,16 @@ class Compilation:
                 **toolchain.option_parts(options),
             }
             parts = strict | {"program": identity.digest}
-            if is_portable := toolchain.is_portable(request.backend):
+            if toolchain.is_portable(request.backend):
                 parts |= toolchain.portable_parts(options, request.devices)
-        except Exception as error:
+        except unless_signalled(Exception) as error:
             reason = f"its key could not be computed ({describe_error(error)})"
             self._store.report("no key", f"{request.function!r} is not cached: {reason}.")
             return self._bypass(reason)
         key = digest_of(parts)
         self._parts[key] = parts
         self._spellings[key] = [key] if parts == strict else [key, digest_of(strict)]
-        if is_portable:
-            self._options[key] = options.SerializeAsString()
+        self._options[key] = options.SerializeAsString()
         return key
 
     def _bypass(self, reason: str) -> str | None:
@@ -153,7 +153,7 @@ class Compilation:
         if request.lowered is None and request.module and self.key(options) != key:
             return None  # The record named another program. JAX's steps go on with the real one.
         self._explain(key, found)
-        if (delegate := self._services.delegate) and not request.spans_hosts:
+        if (delegate := self._services.delegate) and not request.compiles_only_here:
             return self._compile_elsewhere(delegate, key, options)
         return None
 
@@ -202,7 +202,7 @@ class Compilation:
             event.reason, event.advice = problem or self._miss.reason, self._miss.advice
         except CacheError:
             raise
-        except Exception as error:
+        except unless_signalled(Exception) as error:
             event.reason = problem or f"not stored, for an unknown cause ({describe_error(error)})"
 
     def _compile_elsewhere(self, delegate: Delegate, key: str, options: Any) -> tuple[Any, float]:
@@ -227,24 +227,23 @@ class Compilation:
             return False
         try:
             payload = payload or executables.serialize(executable)
-        except Exception as error:
+        except unless_signalled(Exception) as error:
             reason = f"the backend cannot serialize it ({describe_error(error)})"
             self._bypass(reason)
-            store.report(
-                ("serialize", request.backend.platform),
-                f"{request.function!r} is not cached: {reason}.",
-            )
+            message = f"{request.function!r} is not cached: {reason}."
+            if self._services.loader.unfit_backends.give_up_if_unfit(request.backend):
+                message += " Nor can it serialize any other, so jaxcache steps aside from now on."
+            store.report(("serialize", request.backend.platform), message)
             return False
         header = {
             "function": request.function,
             "parts": self._parts[key],
             "compile_seconds": compile_seconds,
             "created": time.time(),
+            "options": self._options[key],
+            "device_ids": [device.id for device in request.devices],
             **(self._miss.header() if self._miss else {}),
         }
-        if key in self._options:
-            ids = [device.id for device in request.devices]
-            header |= {"options": self._options[key], "device_ids": ids}
         is_stored = store.put(
             entry_name(key), header, payload, remote=is_ours_to_upload(store, key)
         )

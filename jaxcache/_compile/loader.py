@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 from jaxcache._adapter import executables
 from jaxcache._base import own_work
 from jaxcache._base.errors import CacheError, describe_error, logger
+from jaxcache._base.signals import unless_signalled
 from jaxcache._compile.ahead import Ahead
 from jaxcache._compile.key import entry_name
 from jaxcache._compile.playlist import Playlist, Track
 from jaxcache._compile.stored_program import StoredProgram
+from jaxcache._compile.unfit_backends import UnfitBackends
 from jaxcache._store import crashes
 from jaxcache._store.store import Store
 
@@ -31,8 +33,10 @@ class Loaded(NamedTuple):
 
 
 class Loader:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, may_guess: bool) -> None:
         self.store = store
+        self.unfit_backends = UnfitBackends(store)
+        self._may_guess = may_guess
         self._first = threading.Lock()
         self._playlist: Playlist | None = None
         self._ahead: Ahead | None = None
@@ -45,16 +49,21 @@ class Loader:
             with own_work.own_work():
                 self.store.resume_uploads()
                 self._playlist = playlist = Playlist(self.store)
-            self._ahead = Ahead(self.store, playlist.last, playlist.is_remote)
-            self._ahead.start()
+            if self._may_guess:
+                self._ahead = Ahead(self.store, playlist.last, playlist.is_remote)
+                self._ahead.start()
         except CacheError:
             raise
-        except Exception as error:
+        except unless_signalled(Exception) as error:
             logger.debug("Nothing is loaded ahead: %s", describe_error(error))
 
-    def close(self) -> None:
+    def stop_guessing(self) -> None:
+        self._may_guess = False
         if self._ahead:
             self._ahead.stop()
+
+    def close(self) -> None:
+        self.stop_guessing()
         if self._playlist:
             self._playlist.close()
 
@@ -84,7 +93,7 @@ class Loader:
                 program = StoredProgram(store, name, entry)
                 del entry
                 executable = program.load(backend, devices, options, callbacks)
-            except Exception as error:
+            except unless_signalled(Exception) as error:
                 return store.drop(name, f"failed to load ({describe_error(error)})")
         executables.set_provenance(executable, executables.Provenance(key, program.payload))
         self.note_use(key, devices, callbacks, program.size)

@@ -9,6 +9,7 @@ from typing import Any
 from jaxcache._adapter import executables
 from jaxcache._adapter.compile_hooks import Request
 from jaxcache._base.errors import describe_error, logger
+from jaxcache._base.signals import unless_signalled
 from jaxcache._compile.loader import Loaded
 
 
@@ -34,7 +35,7 @@ class Shipped:
             executable = executables.load(
                 request.backend, offer.payload(), request.devices, options, request.host_callbacks
             )
-        except Exception as error:
+        except unless_signalled(Exception) as error:
             problem = describe_error(error)
             logger.info("%r: its saved executable failed (%s)", request.function, problem)
             return None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jaxcache._adapter import executables
+from jaxcache._adapter import executables, toolchain
 from jaxcache._store.entry import Entry
 from jaxcache._store.store import Store
 
@@ -23,15 +23,17 @@ class StoredProgram:
         return seconds if type(seconds) is float else 0.0
 
     def is_borrowed(self, devices: Sequence[Any]) -> bool:
-        """Whether it was compiled for other devices. If it can be, its header has its options."""
+        """Whether it was compiled for other devices."""
         ids = [device.id for device in devices]
         return self._header.get("device_ids", ids) != ids
 
     def load(
         self, backend: Any, devices: Sequence[Any], options: Any, callbacks: Sequence[Any]
     ) -> Any:
-        """Once. Without `options`, those of the compile hold."""
-        if options is None and self.is_borrowed(devices):
-            options = executables.options_for(self._header["options"], (d.id for d in devices))
+        """Once. Without `options`, those of the compile hold, but for what XLA dumps."""
+        if options is None and "options" in self._header:
+            stored = toolchain.with_our_dump_options(self._header["options"])
+            ids = [each.id for each in devices] if self.is_borrowed(devices) else None
+            options = executables.options_for(stored, ids)
         with self._store.crashes.loading(self._name):
             return executables.load(backend, self._unloaded.pop(), devices, options, callbacks)

@@ -1,6 +1,5 @@
 """The programs stored for each function name, kept to say why a new one missed."""
 
-import contextlib
 import hashlib
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import zstandard
 from jaxcache._adapter import program_text
 from jaxcache._adapter.compile_hooks import Request
 from jaxcache._base.objections import Cause, cure_for
+from jaxcache._base.signals import suppress
 from jaxcache._compile.key import entry_name
 from jaxcache._explain import differences
 from jaxcache._store import entry
@@ -60,7 +60,7 @@ class History:
             self._store.journal.at_next_flush(self._write_quietly)
 
     def _write_quietly(self) -> None:
-        with contextlib.suppress(Exception):  # In the background, nobody could catch it.
+        with suppress(Exception):  # In the background, nobody could catch it.
             self._write()
 
     def _write(self) -> None:
@@ -71,7 +71,7 @@ class History:
         payload = entry.pack([records[:room], keys])
         self._store.put(self._name, {"function": self._function}, payload)
         for record in written:
-            with contextlib.suppress(ValueError):  # Another thread has written it too.
+            with suppress(ValueError):  # Another thread has written it too.
                 self._unwritten.remove(record)
 
 

@@ -13,6 +13,7 @@ from jaxcache._adapter.origin import Origin
 from jaxcache._adapter.stablehlo import Identity
 from jaxcache._base.errors import CacheError, Declined, reason_for
 from jaxcache._base.own_work import own_work
+from jaxcache._base.signals import unless_signalled
 from jaxcache._jaxpr_key import records
 from jaxcache._jaxpr_key.records import Record
 from jaxcache._store.store import Store
@@ -47,7 +48,7 @@ def lower(store: Store, job: Job) -> Any:
             known.seconds_spared = max(0.0, record.lower_seconds - (time.perf_counter() - start))
             known.on_stored = functools.partial(_remove_if_wrong, store, key.name, record)
             return deferred.in_place_of_a_lowering(known, callbacks)
-    except Exception as error:
+    except unless_signalled(Exception) as error:
         known.lower_reason = reason_for(error, "the jaxpr key")
     if known.lower_reason:
         result, known.lower_seconds = job.lower()
@@ -83,7 +84,7 @@ def _lower_and_record(
         callbacks = found.positions_of(observed.uses, len(result.host_callbacks))
         known.identity = identity = stablehlo.identity(result.module)
         custom_calls.require_known(identity.targets - found.targets)
-    except Exception as error:
+    except unless_signalled(Exception) as error:
         known.lower_reason = reason_for(error, "the jaxpr key")
         return result
     record = Record(identity, callbacks, known.lower_seconds)

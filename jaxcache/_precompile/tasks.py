@@ -13,6 +13,7 @@ from jaxcache._api.unwrapped import Unwrapped, unwrap
 from jaxcache._base.errors import CacheError
 from jaxcache._base.events import Event
 from jaxcache._base.objections import Objection
+from jaxcache._base.signals import unless_signalled
 from jaxcache._compile.compilation import Delegate
 from jaxcache._compile.key import entry_name
 from jaxcache._precompile.reports import Precompiled
@@ -65,7 +66,7 @@ class Task:
         self._start = time.perf_counter()
         try:
             step()
-        except Exception as error:
+        except unless_signalled(Exception) as error:
             self._finish("failed", error=error)
         except BaseException as error:  # In a pool's thread, nobody else would see it.
             self._finish("failed", error=CacheError(f"The compile ended with {error!r}."))

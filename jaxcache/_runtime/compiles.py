@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from jaxcache._adapter import compile_hooks, features
+from jaxcache._adapter import backends, compile_hooks, features
 from jaxcache._adapter.compile_hooks import Request, bare_name
 from jaxcache._base.events import Event
 from jaxcache._base.objections import Objection
@@ -50,6 +50,7 @@ class Compiles:
 
     def install(self, strict: bool) -> "Compiles":
         compile_hooks.install(self._handler_for)
+        backends.install(self._stores.stop_guessing)
         if features.JAXPR_KEY.check(strict):
             from jaxcache._adapter.lowering import hooks
 
@@ -72,22 +73,23 @@ class Compiles:
         """
         self._adopted.add(bare_name(function))
 
-    def _store_for(self, function: str) -> Store | None:
+    def _store_for(self, function: str, backend: Any) -> Store | None:
         stores = self._stores
         is_covered = stores.covers_everything or self._local.scope
-        return stores.store() if is_covered or bare_name(function) in self._adopted else None
+        store = stores.store() if is_covered or bare_name(function) in self._adopted else None
+        return None if store and backend in stores.loader(store).unfit_backends else store
 
     def _lower(self, job: "Job") -> Any:
         from jaxcache._jaxpr_key import lowering
 
-        if not (job.is_for_running_here and (store := self._store_for(job.function))):
+        if not (job.is_for_running_here and (store := self._store_for(job.function, job.backend))):
             return job.lower()[0]
         self._stores.loader(store).begin()
         return lowering.lower(store, job)
 
     def _handler_for(self, request: Request) -> Compilation | None:
         stores, name = self._stores, bare_name(request.function)
-        if not (store := self._store_for(name)):
+        if not (store := self._store_for(name, request.backend)):
             return None
         if not all(each.check(store.settings.strict) for each in request.further_features()):
             return None

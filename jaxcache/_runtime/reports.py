@@ -1,6 +1,5 @@
 """Tells everyone who listens how a first call went."""
 
-import contextlib
 import dataclasses
 import logging
 import sys
@@ -11,6 +10,7 @@ from jaxcache._base.errors import logger
 from jaxcache._base.events import Event
 from jaxcache._base.objections import Objection
 from jaxcache._base.redaction import printable
+from jaxcache._base.signals import suppress
 from jaxcache._store.store import Store
 
 _SMALL = 0.5  # seconds
@@ -50,7 +50,7 @@ def publish(store: Store, event: Event) -> None:
             line = _line(event, why)
             logger.log(level, "%s", line)
             if is_shown:
-                with contextlib.suppress(OSError, ValueError, AttributeError):  # No stderr.
+                with suppress(OSError, ValueError, AttributeError):  # No stderr.
                     sys.stderr.write(f"jaxcache: {line}\n")
 
 

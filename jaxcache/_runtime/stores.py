@@ -21,6 +21,7 @@ class Stores:
         self._stores: list[Store] = []
         """The last is in use. An earlier one may have writes to finish."""
         self._loaders: dict[Store, Loader] = {}
+        self._may_guess = True
         self._inherited: list[object] = []
 
     def configure(self, settings: Settings) -> None:
@@ -42,7 +43,14 @@ class Stores:
     def loader(self, store: "Store") -> "Loader":
         from jaxcache._compile.loader import Loader
 
-        return self._loaders.get(store) or self._loaders.setdefault(store, Loader(store))
+        loaders = self._loaders
+        return loaders.get(store) or loaders.setdefault(store, Loader(store, self._may_guess))
+
+    def stop_guessing(self) -> None:
+        """Drop the programs that were loaded ahead, and load no more of them."""
+        self._may_guess = False
+        for loader in list(self._loaders.values()):
+            loader.stop_guessing()
 
     def report(self, store: "Store", event: Event) -> None:
         from jaxcache._runtime import reports

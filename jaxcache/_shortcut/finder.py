@@ -5,6 +5,7 @@ from typing import NamedTuple
 from jaxcache._base import collector
 from jaxcache._base.errors import objection_for
 from jaxcache._base.objections import Cause, Objection
+from jaxcache._base.signals import unless_signalled
 from jaxcache._explain import subject_history
 from jaxcache._guards.digest.framework import Framework
 from jaxcache._guards.model.object_reads import RootValue
@@ -35,7 +36,7 @@ def find(store: Store, target: Target, framework: Framework, is_held: bool = Fal
             found = records.find(store, subject, framework)
         if found is None:
             found = subject_history.what_changed(store, subject.place, subject.parts)
-    except Exception as error:
+    except unless_signalled(Exception) as error:
         found = objection_for(error)
     if isinstance(found, Decline):
         return Lookup(None, None, found.objections)

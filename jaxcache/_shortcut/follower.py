@@ -6,6 +6,7 @@ from jaxcache._adapter import custom_calls, toolchain
 from jaxcache._adapter.programs import CallingConvention, Runner
 from jaxcache._base.errors import Declined, objection_for
 from jaxcache._base.objections import Objection
+from jaxcache._base.signals import unless_signalled
 from jaxcache._compile.key import digest_of
 from jaxcache._compile.loader import Loader
 from jaxcache._guards.effects import output
@@ -36,7 +37,7 @@ def follow(loader: Loader, shortcut: Shortcut) -> Followed | Objection:
             loader.store.remove(shortcut.name)
             raise Declined(loaded or "its program was evicted")
         runner = Runner.of(convention, loaded.executable)
-    except Exception as error:
+    except unless_signalled(Exception) as error:
         return objection_for(error)
     return Followed(
         runner,

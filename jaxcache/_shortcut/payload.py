@@ -21,6 +21,7 @@ from jaxcache._adapter import values as jax_values
 from jaxcache._adapter.programs import CallingConvention
 from jaxcache._base.errors import Declined, describe_error
 from jaxcache._base.objections import Cause
+from jaxcache._base.signals import unless_signalled
 from jaxcache._guards import objects
 from jaxcache._guards.digest import arrays
 from jaxcache._guards.effects.output import Output
@@ -46,7 +47,7 @@ def dumps(convention: CallingConvention, outputs: Sequence[Output], found: ReadS
             pickler.add(value, require_copyable)
         except Declined:
             raise
-        except Exception as error:
+        except unless_signalled(Exception) as error:
             text = f"{what} cannot be stored ({describe_error(error)})"
             raise Declined(text, Cause.UNCOPYABLE) from None
     if file.tell() > MAX_COPIED_BYTES:

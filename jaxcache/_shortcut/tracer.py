@@ -8,6 +8,7 @@ from jaxcache._adapter import ambient, programs
 from jaxcache._adapter.programs import Lowered
 from jaxcache._base.errors import objection_for
 from jaxcache._base.objections import Cause, Objection
+from jaxcache._base.signals import unless_signalled
 from jaxcache._guards.digest.framework import Framework
 from jaxcache._guards.effects import capture
 from jaxcache._guards.record import recording
@@ -45,7 +46,7 @@ def _lower(target: Target) -> Traced:
     middle, count = time.perf_counter(), len(outputs)
     try:
         lowered, failure = Lowered(trace), None
-    except Exception as error:
+    except unless_signalled(Exception) as error:
         lowered, failure = None, objection_for(error)
     if current and ambient.all_options()[: len(options)] != options:
         current.object_to("tracing changes an option of JAX's", Cause.SIDE_EFFECT)

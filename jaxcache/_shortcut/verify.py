@@ -5,6 +5,7 @@ from typing import Any
 from jaxcache._adapter import values as jax_values
 from jaxcache._adapter.programs import CallingConvention, Lowered
 from jaxcache._base.errors import CacheError, Declined
+from jaxcache._base.signals import unless_signalled
 from jaxcache._guards.digest import arrays, whole
 from jaxcache._guards.model.read_set import ReadSet
 from jaxcache._shortcut import payload
@@ -16,7 +17,7 @@ from jaxcache._store.store import Store
 def compare(store: Store, shortcut: Shortcut, lowered: Lowered, key: str) -> None:
     try:
         stored, _ = payload.loads(shortcut.payload, shortcut.found)
-    except Exception:
+    except unless_signalled(Exception):
         return  # It would not have been followed.
     if hardware(stored) != shortcut.header["hardware"]:
         return

@@ -5,6 +5,7 @@ import contextlib
 from jaxcache._adapter.programs import Lowered
 from jaxcache._base.errors import Declined, objection_for
 from jaxcache._base.objections import Cause, Objection
+from jaxcache._base.signals import unless_signalled
 from jaxcache._compile.key import entry_name
 from jaxcache._explain import subject_history
 from jaxcache._guards.record.recording import Recorded
@@ -29,7 +30,7 @@ def leave_shortcut(
         try:
             _write(store, subject, traced, lowered, recorded, key)
             return ()
-        except Exception as error:
+        except unless_signalled(Exception) as error:
             objections = (objection_for(error),)
     if any(each.cause is not Cause.OTHER for each in objections):  # Those others may pass.
         with contextlib.suppress(Declined):

@@ -1,9 +1,9 @@
 """A full check of a cache directory."""
 
-import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from jaxcache._base.signals import suppress, unless_signalled
 from jaxcache._store import entry, inventory, ledger
 from jaxcache._store.directory import OVERHEAD, Directory
 
@@ -28,12 +28,12 @@ def audit(directory: Directory, secret: str, repair: bool) -> Iterator[Problem]:
             whole.append(item)
         except entry.DamagedEntry as damage:
             yield _removing(directory, name, f"damaged: {damage}", repair)
-        except (entry.UntrustedEntry, OSError) as reason:
+        except unless_signalled(entry.UntrustedEntry, OSError) as reason:
             # It may be whole, and another's. With a mistyped secret this would be every entry.
             yield Problem(name, f"not loadable: {reason}", False)
     for item in set(whole) - set(inventory.alive(whole)):
         yield _removing(directory, item.file.name, "the program that it leads to is gone", repair)
-    with contextlib.suppress(OSError):  # Telling the dead from the living needs write access.
+    with suppress(OSError):  # Telling the dead from the living needs write access.
         for file in directory.litter():
             path = file.path
             if repair:

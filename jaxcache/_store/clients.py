@@ -3,7 +3,11 @@
 import errno
 from typing import Any
 
-_GCS = ("gs://", "gcs://")
+from jaxcache._base.signals import unless_signalled
+
+
+def is_gcs(url: str) -> bool:
+    return url.startswith(("gs://", "gcs://"))
 
 
 def import_for(url: str) -> None:
@@ -18,7 +22,7 @@ def open_for(url: str) -> tuple[Any, str]:
     """The client, and the URL's path as it spells it."""
     import fsspec
 
-    if url.startswith(_GCS):
+    if is_gcs(url):
         # gcsfs's default class first asks what type the bucket has, by gRPC and with retries.
         from gcsfs.core import GCSFileSystem
 
@@ -36,7 +40,7 @@ def require_bucket(filesystem: Any, folder: str, miss: FileNotFoundError) -> Non
             filesystem.call("GET", "b/{}/o", bucket, maxResults=1, prefix="jaxcache-none")
         except FileNotFoundError:
             raise FileNotFoundError("The specified bucket does not exist") from None
-        except OSError as error:
+        except unless_signalled(OSError) as error:
             if not is_denial(error):
                 raise
 

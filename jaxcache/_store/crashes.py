@@ -3,9 +3,10 @@
     crashes/<random>.loading     what a process is loading now: lines of an entry's name and a count
     crashes/<name>.<count>       how far that entry has got on the way below
 
-A process locks its list, so one that nobody holds is a dead process's. One death may be an ordinary
-kill. After a second in a row, the entry is replaced. If the new one kills too, it is not loaded for
-a month. Any load that ends clears the count. Nothing here warns or raises.
+A process locks its list, so one that nobody holds is a dead process's. Another node's lock may not
+show here, so its list must also be older than any load. One death may be an ordinary kill. After a
+second in a row, the entry is replaced. If the new one kills too, it is not loaded for a month. Any
+load that ends clears the count. Nothing here warns or raises.
 """
 
 import contextlib
@@ -18,13 +19,14 @@ import time
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from jaxcache._base.signals import suppress
 from jaxcache._store.entry import NAME
 from jaxcache._store.layout import Layout
-from jaxcache._store.locks import SAFE_OPEN
+from jaxcache._store.locks import SAFE_OPEN, is_from_here, new_name
 
 SUSPECT, CONDEMNED, REPLACED, BANNED = 1, 2, 3, 4
 _MARK = re.compile(rf"({NAME.pattern})\.([1-4])")
-_FORGOTTEN_AFTER, _IDLE_AFTER = 30 * 86400, 3600
+_FORGOTTEN_AFTER, _IDLE_AFTER, _LONGEST_LOAD = 30 * 86400, 3600, 600
 
 
 class Crashes:
@@ -54,17 +56,17 @@ class Crashes:
             self._loading.remove(line)
             self._write_list()
             for each in range(1, count + 1) if self._is_writable else ():
-                with contextlib.suppress(OSError):
+                with suppress(OSError):
                     os.unlink(self._path(f"{name}.{each}"))
 
     def note_replacement(self, name: str) -> None:
         if self.count(name) == CONDEMNED:
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 self._layout.mark(self._path(f"{name}.{REPLACED}"))
 
     def close(self, is_owner: bool = True) -> None:
         """A forked child is not the owner, and only lets go of the lock."""
-        with self._lock if is_owner else contextlib.nullcontext(), contextlib.suppress(OSError):
+        with self._lock if is_owner else contextlib.nullcontext(), suppress(OSError):
             held, self._list = self._list, None
             if held:
                 held[0].close()
@@ -75,7 +77,7 @@ class Crashes:
         return os.path.join(self._layout.crashes, name)
 
     def _write_list(self) -> None:
-        with self._lock, contextlib.suppress(OSError):
+        with self._lock, suppress(OSError):
             if self._is_writable and self._loading and not self._list:
                 self._list = self._new_list()
             if self._list:
@@ -84,19 +86,19 @@ class Crashes:
                 self._list[0].truncate()
 
     def _new_list(self) -> tuple[BinaryIO, str]:
-        self._layout.mark(path := self._path(f"{os.urandom(16).hex()}.loading"))
+        self._layout.mark(path := self._path(f"{new_name()}.loading"))
         file = _open(path)
-        with contextlib.suppress(OSError):  # Without locks, no one will take it for dead.
+        with suppress(OSError):  # Without locks, no one will take it for dead.
             _lock(file)
         return file, path
 
     @functools.cached_property
     def _suspects(self) -> set[str]:
         marks: list[str] = []
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             self._layout.inspect()
             for name in () if os.path.islink(self._layout.crashes) else os.listdir(self._path("")):
-                with contextlib.suppress(OSError):
+                with suppress(OSError):
                     marks += self._marks_in(name)
         return {mark[1] for mark in map(_MARK.fullmatch, marks) if mark}
 
@@ -106,6 +108,8 @@ class Crashes:
         if not self._is_writable or (_MARK.fullmatch(name) and age < _FORGOTTEN_AFTER):
             return [name]
         if not status.st_size and age < _IDLE_AFTER:
+            return []
+        if not is_from_here(name) and age < _LONGEST_LOAD:
             return []
         with _open(path) as file:
             _lock(file)

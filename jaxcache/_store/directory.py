@@ -15,18 +15,19 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
+from jaxcache._base.signals import suppress, unless_signalled
 from jaxcache._base.spelling import format_size
 from jaxcache._store import entry, eviction, ledger
 from jaxcache._store.layout import MARKERS, Layout
 from jaxcache._store.ledger import Ledger
-from jaxcache._store.locks import SAFE_OPEN, HeldFile, attempts
+from jaxcache._store.locks import SAFE_OPEN, HeldFile, attempts, is_from_here, new_name
 
 OVERHEAD = ledger.SIZE + sum(map(len, MARKERS.values()))
 """Bytes in a cache with no entries."""
 
 _TEMPORARY = re.compile(rf"{entry.NAME.pattern}\.lock|[0-9a-f]{{32}}\.part")
 _LEDGER_TIMEOUT = 10.0
-# Only where there are no locks does age have to tell a dead writer from a live one.
+# Only where its lock does not show does age have to tell a dead writer from a live one.
 _ABANDONED_AFTER_NS = 3600 * 10**9
 _FEWEST_WRITES_BETWEEN_SCANS = 256
 
@@ -58,7 +59,7 @@ class Directory:
             fd = os.open(self._entry_path(name), os.O_RDONLY | SAFE_OPEN)
         except (FileNotFoundError, NotADirectoryError):
             return None
-        except OSError as error:
+        except unless_signalled(OSError) as error:
             if error.errno == errno.ELOOP:
                 raise entry.DamagedEntry("it is a link") from None
             raise
@@ -94,7 +95,7 @@ class Directory:
         """Note a use. Failing to, as on a read-only disk, is no fault."""
         path, now = self._entry_path(name), when_ns or self._clock_ns()
         follow = os.utime not in os.supports_follow_symlinks
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             try:
                 os.utime(path, ns=(now, now), follow_symlinks=follow)
             except PermissionError:  # Others in the group may only set it to "now".
@@ -117,14 +118,12 @@ class Directory:
         path = self._entry_path(name)
         part = None
         while part is None:  # A sweep may take a new file for a dead writer's, before we lock it.
-            part = self._try_hold(
-                os.path.join(self.layout.tmp, f"{os.urandom(16).hex()}.part"), mode
-            )
+            part = self._try_hold(os.path.join(self.layout.tmp, f"{new_name()}.part"), mode)
         try:
             for piece in pieces:
                 part.write(piece)
             now = self._clock_ns()
-            with contextlib.suppress(PermissionError):
+            with suppress(PermissionError):
                 os.utime(part.path, ns=(now, now))
             with self._hold_ledger(mode) as file:
                 replaced = _size_of(path)
@@ -141,7 +140,9 @@ class Directory:
                 # Count first: a crash in between then leaves the total too high, never too low.
                 total = Ledger(total.used + size, total.writes_until_scan - 1)
                 total.save(file)
-                part.rename(path)
+                if not part.rename(path):
+                    part.remove()
+                    replaced = size
                 if replaced:
                     total._replace(used=total.used - replaced).save(file)
         except BaseException:
@@ -151,7 +152,7 @@ class Directory:
 
     def remove(self, name: str) -> None:
         """The ledger is left too high, until the next scan."""
-        with contextlib.suppress(FileNotFoundError):
+        with suppress(FileNotFoundError):
             self.layout.inspect()
             path = self._entry_path(name)
             (os.rmdir if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink)(path)
@@ -202,12 +203,14 @@ class Directory:
         """The locks and partial writes that dead processes left, each held for the caller."""
         mode = self.layout.prepare()
         for name in filter(_TEMPORARY.fullmatch, os.listdir(self.layout.tmp)):
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 path = os.path.join(self.layout.tmp, name)
                 age_ns = abs(self._clock_ns() - os.lstat(path).st_mtime_ns)
                 if file := self._try_hold(path, mode):
+                    # To remove another node's lock costs a compile at most, but a part is an entry.
+                    is_dead = file.is_locked and (is_from_here(name) or name.endswith(".lock"))
                     try:
-                        if file.is_locked or age_ns > _ABANDONED_AFTER_NS:
+                        if is_dead or age_ns > _ABANDONED_AFTER_NS:
                             yield file
                     finally:
                         file.release()

@@ -34,7 +34,7 @@ LARGE = 2**20
 """Beyond this size, a reader verifies the header before it takes in the payload."""
 NAME = re.compile(r"[0-9a-f]{64}\.[a-z]{1,12}")
 """A digest and a kind. No other text ever becomes part of a path."""
-NOTES = (".history", ".subject", ".journal", ".playlist")
+NOTES = (".history", ".subject", ".journal", ".playlist", ".unfit")
 """The kinds that only serve to explain, count and guess. None goes to a remote by itself."""
 
 _MAGIC = b"JAXCACHE"

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from concurrent import futures
 from typing import Any
 
+from jaxcache._base.signals import unless_signalled
 from jaxcache._store import entry, eviction
 from jaxcache._store.directory import OVERHEAD, Directory
 from jaxcache._store.eviction import StoredFile
@@ -51,7 +52,7 @@ def _item(place: Place, secret: str, file: StoredFile) -> Item:
     try:
         data = kind_of(file) != "xla" and place.read(file.name, with_payload=False)
         header = entry.decode_header(file.name, data, secret) if data else {}
-    except (OSError, entry.DamagedEntry, entry.UntrustedEntry):
+    except unless_signalled(OSError, entry.DamagedEntry, entry.UntrustedEntry):
         header = {}
     header.pop("text", None)
     return Item(file, header)

@@ -4,7 +4,6 @@ It is one entry, which each process brings up to date a few seconds after a firs
 Losing some of it costs statistics only, so nothing here warns, raises or waits for long.
 """
 
-import contextlib
 import dataclasses
 import os
 import sys
@@ -16,6 +15,7 @@ from typing import Any
 from jaxcache._base import runs
 from jaxcache._base.events import Event
 from jaxcache._base.settings import Settings
+from jaxcache._base.signals import suppress, unless_signalled
 from jaxcache._store import entry
 from jaxcache._store.directory import Directory
 from jaxcache._store.eviction import NOTES_SHARE
@@ -54,7 +54,9 @@ def read(directory: Directory, secret: str) -> Pages:
         found = entry.decode(NAME, directory.read(NAME) or b"", secret)
         misses, runs = entry.unpack(found.payload())
         return Pages(found.header["totals"], found.header["bound"], misses, [Run(*r) for r in runs])
-    except (OSError, entry.DamagedEntry, entry.UntrustedEntry, KeyError, TypeError, ValueError):
+    except unless_signalled(
+        OSError, entry.DamagedEntry, entry.UntrustedEntry, KeyError, TypeError, ValueError
+    ):
         return Pages()
 
 
@@ -80,12 +82,12 @@ class Journal:
     def _flush_soon(self) -> None:
         if not self._has_begun:
             self._has_begun = True
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 self._directory.layout.prepare()
         if self._timer is None:
             self._timer = timer = threading.Timer(_DELAY, self.flush)
             timer.daemon, timer.name = True, "jaxcache-journal"
-            with contextlib.suppress(RuntimeError):  # No new threads at shutdown.
+            with suppress(RuntimeError):  # No new threads at shutdown.
                 timer.start()
 
     def flush(self) -> None:
@@ -96,7 +98,7 @@ class Journal:
             if timer:
                 timer.cancel()
             events = [self._pending.pop(0) for _ in range(len(self._pending))]
-            with contextlib.suppress(OSError, OverflowError):
+            with suppress(OSError, OverflowError):
                 # Raises if the cache was removed, as a temporary one is. It must stay gone.
                 self._directory.layout.inspect()
                 while self._other_notes:

@@ -11,12 +11,12 @@
 All is in one subfolder, so a cache pointed at a home directory tags and deletes nothing there.
 """
 
-import contextlib
 import errno
 import os
 import stat
 from pathlib import Path
 
+from jaxcache._base.signals import suppress
 from jaxcache._store.entry import FORMAT_VERSION
 from jaxcache._store.locks import SAFE_OPEN
 
@@ -79,11 +79,11 @@ class Layout:
         mode = self._folder_mode(_require_folder(os.lstat(self.root), self.root)) & 0o666
         for name, content in MARKERS.items():
             path = os.path.join(self.root, name)
-            with contextlib.suppress(FileExistsError):
+            with suppress(FileExistsError):
                 flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | SAFE_OPEN
                 with open(os.open(path, flags, mode), "wb") as marker:
                     marker.write(content)
-                with contextlib.suppress(OSError):
+                with suppress(OSError):
                     os.chmod(path, mode)
         self.make_folder(self.entries)
         self.make_folder(self.tmp)
@@ -92,7 +92,7 @@ class Layout:
         """Make an empty file, and its folder."""
         mode = self.prepare()
         self.make_folder(os.path.dirname(path))
-        with contextlib.suppress(FileExistsError):
+        with suppress(FileExistsError):
             os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | SAFE_OPEN, mode))
             os.chmod(path, mode)
 
@@ -105,7 +105,7 @@ class Layout:
         except FileExistsError:
             _require_folder(os.lstat(path), path)
             return
-        with contextlib.suppress(OSError):  # Some file systems have no owners or modes.
+        with suppress(OSError):  # Some file systems have no owners or modes.
             if mode & stat.S_IWGRP and hasattr(os, "chown"):
                 os.chown(path, -1, parent.st_gid)
                 mode |= stat.S_ISGID

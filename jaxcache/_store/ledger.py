@@ -10,6 +10,7 @@ import struct
 import zlib
 from typing import NamedTuple
 
+from jaxcache._base.signals import unless_signalled
 from jaxcache._store.locks import SAFE_OPEN, HeldFile
 
 _FIELDS = struct.Struct("<qq")
@@ -39,7 +40,7 @@ def peek(path: str) -> Ledger | None:
     """Read without the lock. A torn read fails the CRC."""
     try:
         fd = os.open(path, os.O_RDONLY | SAFE_OPEN)
-    except OSError:
+    except unless_signalled(OSError):
         return None
     try:
         return load(fd)

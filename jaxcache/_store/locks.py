@@ -1,20 +1,24 @@
 """Files that one thread of one process holds: locks, temporary files and the ledger.
 
 The operating system drops a lock when its owner dies, so "nobody holds it" means "left behind",
-with no clock involved.
+with no clock involved. That is only certain on the owner's own node.
 """
 
-import contextlib
 import errno
+import functools
+import hashlib
 import os
+import platform
 import stat
 import time
 from collections.abc import Iterator
 
+from jaxcache._base.signals import suppress, unless_signalled
+
 SAFE_OPEN = sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
 """Follow no link, and do not hang on a pipe that someone put in a file's place."""
 
-_NO_FLOCK = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL}
+IS_WINDOWS = os.name == "nt"
 
 # Keeps threads apart even where the file system has no locks.
 _held: dict[str, "HeldFile"] = {}
@@ -44,18 +48,16 @@ class HeldFile:
 
         try:
             self.fd = os.open(self.path, os.O_RDWR | os.O_CREAT | SAFE_OPEN, mode)
-        except OSError as error:
+        except unless_signalled(OSError) as error:
             if error.errno != errno.ELOOP:
                 raise
             os.unlink(self.path)
             return False
-        try:
+        # File systems without locks answer with all kinds of errors: Cray's DVS with errno 524.
+        with suppress(OSError):
             if not filelock.lock_descriptor(self.fd, blocking=False):
                 return False
             self.is_locked = True
-        except OSError as error:
-            if error.errno not in _NO_FLOCK:
-                raise
         status = os.fstat(self.fd)
         try:
             # The last owner unlinks before it unlocks; a lock on that dead file excludes nobody.
@@ -67,7 +69,7 @@ class HeldFile:
             os.unlink(self.path)  # Writing through a hard link would change a file elsewhere.
             return False
         if stat.S_IMODE(status.st_mode) != mode and hasattr(os, "fchmod"):
-            with contextlib.suppress(OSError):  # Not ours, or a file system without modes.
+            with suppress(OSError):  # Not ours, or a file system without modes.
                 os.fchmod(self.fd, mode)
         return True
 
@@ -76,13 +78,21 @@ class HeldFile:
         while view:
             view = view[os.write(self.fd, view) :]
 
-    def rename(self, destination: str) -> None:
+    def rename(self, destination: str) -> bool:
+        """False if the old file stays: Windows replaces none that another process is reading."""
         self._close_on_windows()
-        os.replace(self.path, destination)
+        for _ in attempts(0.5, longest_pause=0.05):
+            try:
+                os.replace(self.path, destination)
+                return True
+            except PermissionError:
+                if not (IS_WINDOWS and os.path.isfile(destination)):
+                    raise
+        return False
 
     def remove(self) -> None:
         try:
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 # After an `rm -r` of the cache, the path may be another owner's new lock.
                 if self.fd < 0 or os.path.samestat(os.fstat(self.fd), os.lstat(self.path)):
                     self._close_on_windows()
@@ -98,12 +108,31 @@ class HeldFile:
     def _close(self) -> None:
         fd, self.fd = self.fd, -1
         if fd >= 0:
-            with contextlib.suppress(OSError):  # A late write error; the checksum will tell.
+            with suppress(OSError):  # A late write error; the checksum will tell.
                 os.close(fd)
 
     def _close_on_windows(self) -> None:
-        if os.name == "nt":  # It neither renames nor deletes an open file.
+        if IS_WINDOWS:  # It neither renames nor deletes an open file.
             self._close()
+
+
+def new_name() -> str:
+    """32 hex digits for a file that this process will lock. They begin with the kernel's."""
+    return _kernel() + os.urandom(10).hex()
+
+
+def is_from_here(name: str) -> bool:
+    """Whether its owner's lock would show here. On Lustre and NFS, locks may be local to a node."""
+    return name.startswith(_kernel())
+
+
+@functools.cache
+def _kernel() -> str:
+    """Containers on one node have different host names, and the same locks."""
+    name = platform.node()
+    with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
+        name = file.read()
+    return hashlib.sha256(ascii(name).encode()).hexdigest()[:12]
 
 
 def attempts(timeout: float, longest_pause: float) -> Iterator[float]:

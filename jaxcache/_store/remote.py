@@ -1,7 +1,7 @@
 """Entries at an fsspec URL, laid out as in a cache directory. Every request has a deadline."""
 
-import contextlib
 import datetime
+import math
 import os
 import re
 import threading
@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from jaxcache._base.background import in_thread
 from jaxcache._base.errors import describe_error
 from jaxcache._base.redaction import url_without_credentials, without_credentials
+from jaxcache._base.signals import suppress, unless_signalled
 from jaxcache._store import clients, entry
 from jaxcache._store.eviction import StoredFile
 
@@ -40,6 +41,7 @@ class Remote:
         self.timeout = timeout
         self._filesystem: Any = None
         self._folder = ""
+        self._last_writes: dict[str, float] = {}
         self._has_bucket = self._has_read = self._was_denied = self._has_swept = False
 
     def connect(self) -> None:
@@ -81,7 +83,7 @@ class Remote:
                     clients.require_bucket(self._filesystem, self._folder, error)
                     self._has_bucket = True
                 return None
-            except Exception as error:
+            except unless_signalled(Exception) as error:
                 if clients.is_past_the_end(error):
                     return b""
                 if self._filesystem.async_impl and clients.is_denial(error):
@@ -106,16 +108,24 @@ class Remote:
             try:
                 filesystem.pipe_file(part, data)
                 filesystem.mv(part, path)
-            except Exception:
-                with contextlib.suppress(Exception):
+            except unless_signalled(Exception):
+                with suppress(Exception):
                     filesystem.rm_file(part)
                 raise
 
+        if clients.is_gcs(self._url):
+            self._wait_for_turn(name)
         self._request(write, self.timeout + len(data) / _SLOWEST_UPLOAD)
         if self._was_denied and not self._has_read and not self.has(name):
             raise Refused("these credentials may write entries, but not read them")
         if not (filesystem.async_impl or self._has_swept):
             self.sweep()
+
+    def _wait_for_turn(self, name: str) -> None:
+        """GCS refuses a second write to a name within a second."""
+        now = time.monotonic()
+        turn = self._last_writes[name] = max(now, self._last_writes.get(name, -math.inf) + 1.1)
+        time.sleep(turn - now)
 
     def sweep(self) -> None:
         """Remove the partial uploads of processes that were killed, or that gave up."""
@@ -123,13 +133,13 @@ class Remote:
         def sweep() -> None:
             for path in self._filesystem.ls(self._folder, detail=False):
                 if _PART.fullmatch(path.rpartition("/")[2]):
-                    with contextlib.suppress(OSError):
+                    with suppress(OSError):
                         age_ns = time.time_ns() - _modified_ns(self._filesystem.info(path))
                         if age_ns > _ABANDONED_AFTER_NS:
                             self._filesystem.rm_file(path)
 
         self._has_swept = True
-        with contextlib.suppress(RemoteError):
+        with suppress(RemoteError):
             self._request(sweep)
 
     def has(self, name: str) -> bool:
@@ -138,7 +148,7 @@ class Remote:
 
     def remove(self, name: str) -> None:
         def remove() -> None:
-            with contextlib.suppress(FileNotFoundError):
+            with suppress(FileNotFoundError):
                 self._filesystem.rm_file(f"{self._folder}/{name}")
 
         self.connect()
@@ -166,9 +176,9 @@ class Remote:
         try:
             future = in_thread(work, "jaxcache-remote", daemon=True)
             error = future.exception(timeout)
-        except TimeoutError:
+        except unless_signalled(TimeoutError):
             raise RemoteError(f"no answer in {timeout:.3g} s (JAXCACHE_REMOTE_TIMEOUT)") from None
-        except RuntimeError as refusal:  # No new threads, as at shutdown.
+        except unless_signalled(RuntimeError) as refusal:  # No new threads, as at shutdown.
             error = refusal
         if error is not None:
             cleaned = Exception(without_credentials(str(error), self._url))

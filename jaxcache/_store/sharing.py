@@ -1,12 +1,12 @@
 """A program's dealings with its remote: uploads in the background, and giving up on it."""
 
-import contextlib
 import threading
 import time
 from collections.abc import Callable
 
 from jaxcache._base.errors import report_fault
 from jaxcache._base.settings import Settings
+from jaxcache._base.signals import suppress, unless_signalled
 from jaxcache._store.layout import Layout
 from jaxcache._store.remote import Refused, Remote, RemoteError
 from jaxcache._store.unsent import Unsent
@@ -55,7 +55,7 @@ class Sharing:
 
     def peek(self, name: str) -> bytes | None:
         """For a guess. A failure is left for a real request to find."""
-        with contextlib.suppress(RemoteError):
+        with suppress(RemoteError):
             return self._remote.read(name, secret=self._settings.secret) if self._may_read else None
         return None
 
@@ -65,7 +65,7 @@ class Sharing:
             self.unsent.add(name)
         if not self._may_write:
             return
-        with self._changed, contextlib.suppress(RuntimeError):  # No new threads at shutdown.
+        with self._changed, suppress(RuntimeError):  # No new threads at shutdown.
             self._waiting[name] = content
             self._offered.add(name)
             if self._uploaders < _UPLOADERS:
@@ -83,7 +83,13 @@ class Sharing:
                 if data := content():
                     self._remote.write(name, data)
                 self.unsent.discard(name)
-            except Exception as error:
+            except unless_signalled(Exception) as error:
+                if self._remote_has(name):
+                    # A role may create objects and not replace them, and GCS takes only one write a
+                    # second to a name. Neither says anything about new names.
+                    if isinstance(error, Refused):
+                        self.unsent.discard(name)
+                    continue
                 # Credentials that may only read are common, so reading goes on.
                 self._may_write = False
                 self._failure = f"cannot upload to the remote {self.label}: {error}"
@@ -91,6 +97,11 @@ class Sharing:
                     self.is_writer = False
                     for each in self.unsent.names():
                         self.unsent.discard(each)
+
+    def _remote_has(self, name: str) -> bool:
+        with suppress(RemoteError):
+            return self._may_read and self._remote.has(name)
+        return False
 
     def _next_job(self) -> tuple[str, Content] | None:
         with self._changed:

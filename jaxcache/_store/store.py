@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from jaxcache._base.errors import report_fault
 from jaxcache._base.settings import Settings
+from jaxcache._base.signals import suppress, unless_signalled
 from jaxcache._store import entry, parcel
 from jaxcache._store.crashes import Crashes
 from jaxcache._store.directory import Directory
@@ -42,7 +43,7 @@ class Store:
         self._has_made_xla_folder = False
         if not (settings.readonly or settings.disable):
             # A directory that we cannot write is only worth a warning once there is a miss.
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 self.directory.tidy()
 
     def after_fork(self) -> None:
@@ -106,7 +107,7 @@ class Store:
             return Lookup(None, f"the stored entry was not loaded: {reason}")
         except MemoryError:
             return Lookup(None, "the stored entry does not fit in memory")
-        except OSError as error:
+        except unless_signalled(OSError) as error:
             if not is_main:
                 self.report(directory.path, f"cannot read the layer {directory.path} ({error}).")
                 return Lookup(None)
@@ -135,7 +136,7 @@ class Store:
         """For a guess: it reports no fault, and does not count as a use."""
         if found := self._read_quietly(name):
             return found[1]
-        with contextlib.suppress(DamagedEntry, UntrustedEntry):
+        with suppress(DamagedEntry, UntrustedEntry):
             data = self._fetched.get(name)
             if remote and self._sharing and not data:
                 data = self._sharing.peek(name)
@@ -148,7 +149,7 @@ class Store:
     def _read_quietly(self, name: str, largest: float = float("inf")) -> tuple[bytes, Entry] | None:
         secret = self.settings.secret
         for directory in (self.directory, *self._layers):
-            with contextlib.suppress(OSError, DamagedEntry, UntrustedEntry, MemoryError):
+            with suppress(OSError, DamagedEntry, UntrustedEntry, MemoryError):
                 if directory.size_of(name) <= largest and (
                     data := directory.read(name, True, secret)
                 ):
@@ -167,13 +168,13 @@ class Store:
         """What gives the payload also once it is evicted, and takes little memory till then."""
         if len(found.compressed) > _KEPT_IN_MEMORY and os.name == "posix":
             for directory in (self.directory, *self._layers):
-                with contextlib.suppress(OSError):
+                with suppress(OSError):
                     return HeldEntry(directory.hold(name), name, self.settings.secret).payload
         return found.payload
 
     def fetch_parcel(self, name: str) -> bool:
         """Whether the remote had it. Its entries are then looked up without a request."""
-        with contextlib.suppress(DamagedEntry, UntrustedEntry):
+        with suppress(DamagedEntry, UntrustedEntry):
             if data := self._sharing and self._sharing.read(name):
                 self._fetched |= parcel.decode(name, data, self.settings.secret)
         return bool(self._fetched)
@@ -199,7 +200,7 @@ class Store:
     def header(self, name: str) -> dict[str, Any] | None:
         """The verified header, if this machine has the entry. It does not count as a use."""
         for directory in (self.directory, *self._layers):
-            with contextlib.suppress(OSError, DamagedEntry, UntrustedEntry):
+            with suppress(OSError, DamagedEntry, UntrustedEntry):
                 if data := directory.read(name, with_payload=False):
                     return entry.decode_header(name, data, self.settings.secret)
         return None
@@ -225,7 +226,7 @@ class Store:
             return False
         if name.endswith(entry.NOTES):
             # A note is worth neither a warning nor the room of a program.
-            with contextlib.suppress(OSError, OverflowError):
+            with suppress(OSError, OverflowError):
                 if sum(map(len, pieces)) <= self.settings.max_size * NOTES_SHARE / 2:
                     self.directory.write(name, pieces)
             return name in self.directory
@@ -268,7 +269,7 @@ class Store:
         except OverflowError as error:
             self.report("too large", f"{error}, so it was not stored.")
             return False
-        except OSError as error:
+        except unless_signalled(OSError) as error:
             self._report(error)
             return False
         if self.directory.lacks_locks:
@@ -281,7 +282,7 @@ class Store:
 
     def remove(self, name: str) -> None:
         if self.is_writable:
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 self.directory.remove(name)
 
     def drop(self, name: str, problem: str) -> str:
@@ -309,7 +310,7 @@ class Store:
                     lock = wait_for_turn(self.directory, name, what, timeout, is_stored)
                 except WaitedInVain as message:
                     self.report("lock timeout", str(message))
-                except OSError as error:
+                except unless_signalled(OSError) as error:
                     self._report(error)
             yield
         finally:
@@ -327,7 +328,7 @@ class Store:
                 layout.make_folder(layout.xla)
                 layout.make_folder(os.path.join(layout.xla, compiler))
                 self._has_made_xla_folder = True
-        except OSError:
+        except unless_signalled(OSError):
             return None
         folder = os.path.join(layout.xla, compiler)
         return folder if os.access(folder, os.W_OK if self.is_writable else os.R_OK) else None

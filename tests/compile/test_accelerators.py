@@ -51,6 +51,26 @@ def test_so_is_every_gpu_kernel_that_jaxs_source_names():
     )
 
 
+def test_jaxs_own_partitioning_rules_count_by_what_they_are_given(project):
+    project.script("""
+        from jax._src.cudnn import fused_attention_stablehlo as cudnn
+        from jaxcache._adapter import partitioning, stablehlo
+        cudnn.check_cudnn_version, cudnn.check_compute_capability = lambda: 99900, lambda _: True
+        cudnn.is_cuda_compute_capability_equal = lambda _: False
+        cudnn.check_is_flash_attention = lambda *_, **__: None
+        mesh = jax.sharding.Mesh(jax.devices(), "batch")
+        x = jax.ShapeDtypeStruct((4, 64, 2, 64), "bfloat16", sharding=jax.NamedSharding(mesh, jax.P("batch")))
+        for scale in (1.0, 0.5):
+            def f(x): return cudnn.dot_product_attention(x, x, x, scale=scale).sum()
+            lowered = jax.jit(jax.grad(f)).trace(x).lower(lowering_platforms=("cuda",))
+            found = stablehlo.identity(lowered.compiler_ir(), lambda at: partitioning.digest_of_rules(at, "cuda"))
+            assert stablehlo.PARTITIONING in found.targets and not found.reason_to_bypass
+            print(found.digest)
+    """)
+    first, second = (project.run(JAX_PLATFORMS="cpu", **FOUR_DEVICES).stdout.split() for _ in "12")
+    assert first == second and len({*first}) == 2
+
+
 A100 = """
     gpu_device_info {
         threads_per_block_limit: 1024 threads_per_warp: 32 threads_per_core_limit: 2048
@@ -149,4 +169,4 @@ def test_a_skip_leaves_each_cuda_call_registered(project):
 @pytest.mark.slow
 def test_the_command_that_checks_a_host(project):
     shown = project.run(ROOT / "benchmarks" / "check_host.py", "--no-timing", **FOUR_DEVICES).stdout
-    assert shown.count("| True | True | skipped |") == 7
+    assert shown.count("| True | True | hit | no | skipped |") == 7

@@ -127,3 +127,18 @@ def test_one_host_uploads_and_all_download(project):
     assert uploads == (1 if jax.__version_info__ >= (0, 12, 2) else 2)
     elsewhere = run_hosts(project, 2, disk=lambda host: host + 2, **remote)
     assert [outcomes(run) for run in elsewhere] == [["skipped"]] * 2
+
+
+def test_without_a_coordinator_each_host_loads_alone(project):
+    """As on a TPU pod. Here the hosts need one to find each other, so it is hidden afterwards."""
+    project.script(
+        START
+        + """
+    from types import SimpleNamespace
+    from jaxcache._adapter import hosts
+    hosts.distributed = SimpleNamespace(global_state=SimpleNamespace(client=None, num_processes=1))
+    """
+        + PROGRAM.removeprefix(START)
+    )
+    check(run_hosts(project, 2), "miss")
+    check(run_hosts(project, 2), "skipped")

@@ -148,10 +148,31 @@ def test_under_jit_grad_and_scan_and_saved_again(again):
     close(again(loaded, X, 3, key)(X, 3, key)[0], expected[0])
 
 
+def test_a_loaded_function_can_be_mapped(again):
+    weights = np.linspace(0, 1, 900, dtype="float32").reshape(3, 300)
+
+    def f(x, y):
+        return jnp.tanh(x @ weights)[:4] * y, y + 1
+
+    def uses(g):
+        rows = np.arange(15, dtype="float32").reshape(5, 3) / 10
+        ys = np.arange(5, dtype="float32")
+        return (
+            jax.vmap(g)(rows, ys),
+            jax.vmap(g, (1, None))(rows.T, ys[2]),
+            jax.vmap(jax.vmap(g, (None, 0)), (0, None))(rows, ys),
+            jax.jacrev(lambda x: g(x, ys[2])[0])(rows[1]),
+            jax.grad(lambda x: jax.vmap(g)(x, ys)[0].sum())(rows),
+            jax.lax.map(lambda row: g(*row), (rows, ys), batch_size=2),
+        )
+
+    close(uses(again(f, np.ones(3, "float32"), np.float32(1))), uses(f))
+    with pytest.raises(NotImplementedError, match="Batching rule"):
+        jax.vmap(jax.export.export(jax.jit(jnp.sin))(1.0).call)(jnp.ones(3))
+
+
 def test_what_cannot_be_followed_says_so(again):
     loaded = again(jnp.sin, 1.0)
-    with pytest.raises(NotImplementedError, match="cannot follow the saved 'sin' under vmap"):
-        jax.vmap(loaded)(jnp.ones(3))
     with pytest.raises(NotImplementedError, match="under forward-mode"):
         jax.jvp(loaded, (1.0,), (1.0,))
     with pytest.raises(NotImplementedError, match=r"more than once\. Save it with vjp_order=2"):

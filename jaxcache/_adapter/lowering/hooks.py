@@ -17,6 +17,7 @@ from jaxcache._adapter import by_name, origin
 from jaxcache._adapter.lowering import rules, trial
 from jaxcache._adapter.lowering.job import Job
 from jaxcache._adapter.lowering.options import Options
+from jaxcache._base.signals import suppress
 
 
 class _Local(threading.local):
@@ -30,7 +31,7 @@ _local = _Local()
 def install(lower: Callable[[Job], Any]) -> None:
     """`lower` returns what `Job.lower` does, or something in its place."""
     trial.install()
-    with contextlib.suppress(Exception):  # It would fail again for each program, with a reason.
+    with suppress(Exception):  # It would fail again for each program, with a reason.
         rules.take_stock()
         Options.now()
     timer, original = dispatch.log_elapsed_time, mlir.lower_jaxpr_to_module

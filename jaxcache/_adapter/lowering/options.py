@@ -55,6 +55,11 @@ class Options:
             last = cls._last = cls(values)
         return last
 
+    @classmethod
+    def forget(cls) -> None:
+        """A mesh or a default device among them keeps its backend alive."""
+        cls._last = None
+
     @functools.cached_property
     def digest(self) -> bytes:
         return digest(Tokens().of(tuple(zip(_holders(), self._values, strict=True))))

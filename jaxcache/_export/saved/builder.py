@@ -1,6 +1,5 @@
 """Puts a loaded function's results into their pytree, with the best class at hand for each node."""
 
-import contextlib
 import io
 import pickle
 import sys
@@ -9,6 +8,7 @@ from typing import Any
 
 import jax
 
+from jaxcache._base.signals import suppress, unless_signalled
 from jaxcache._export.saved import statics
 from jaxcache._export.saved.nodes import node_of
 from jaxcache._export.saved.outline import Part
@@ -64,7 +64,7 @@ class Builder:
             return original
         for node_data in _unpickled(part):
             # The class may have been edited since, so it must prove to hold the same fields.
-            with contextlib.suppress(Exception):
+            with suppress(Exception):
                 treedef = jax.tree_util.PyTreeDef.from_node_data_and_children(
                     jax.tree_util.default_registry,
                     node_data,
@@ -80,6 +80,6 @@ class Builder:
 def _unpickled(part: Part) -> Iterator[Any]:
     try:
         value = _Unpickler(io.BytesIO(part["pickle"])).load()
-    except Exception:
+    except unless_signalled(Exception):
         return
     yield value

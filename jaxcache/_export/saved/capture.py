@@ -1,7 +1,6 @@
 """Takes the arguments and results of a function apart, into arrays and an outline of the rest."""
 
 import collections
-import contextlib
 import pickle
 from collections.abc import Callable, Collection
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxcache._base.signals import suppress
 from jaxcache._export.saved import raw_keys, statics
 from jaxcache._export.saved.nodes import Node, node_of
 from jaxcache._export.saved.outline import Key, Part
@@ -85,11 +85,11 @@ class Capture:
             return {"id": self._count}
         links: Part = {}
         for number, other in self._inputs._seen.get(likeness, ()):
-            with contextlib.suppress(Exception):  # Users' `__eq__` and `__reduce__` may raise.
+            with suppress(Exception):  # Users' `__eq__` and `__reduce__` may raise.
                 if other is identity or other == identity:
                     links["like"] = number
                     break
-        with contextlib.suppress(Exception):
+        with suppress(Exception):
             links["pickle"] = pickle.dumps(content, protocol=5)
         return links
 

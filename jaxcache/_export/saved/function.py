@@ -17,13 +17,7 @@ from jaxcache._export.saved.nodes import by_parameter
 from jaxcache._export.saved.signature import SavedSignature, Weights
 
 _MAX_PLANS = 64
-# JAX's words for each transformation that a `jax.export` program has no rule for.
-_UNFOLLOWED = {
-    "Batching rule for 'call_exported'": "vmap. Save `jax.vmap(f)`, with a symbolic batch size, "
-    "or use `jax.lax.map`",
-    "forward-mode autodiff (jvp) to a custom_vjp": "forward-mode differentiation. Use `jax.grad` "
-    "or `jax.vjp`, or save the derivative itself",
-}
+_JAXS_WORDS_FOR_JVP = "forward-mode autodiff (jvp) to a custom_vjp"
 
 
 def load(path: str | os.PathLike[str]) -> "SavedFunction":
@@ -93,10 +87,11 @@ class SavedFunction:
         try:
             return plan.builder.build(plan.program(plan.arrays(leaves)))
         except (NotImplementedError, TypeError, ValueError) as error:
-            for words, what in _UNFOLLOWED.items():
-                if words in str(error):
-                    message = f"jax.export cannot follow the saved {self.__name__!r} under {what}."
-                    raise NotImplementedError(message) from error
+            if _JAXS_WORDS_FOR_JVP in str(error):
+                raise NotImplementedError(
+                    f"jax.export cannot follow the saved {self.__name__!r} under forward-mode "
+                    "differentiation. Use `jax.grad` or `jax.vjp`, or save the derivative itself."
+                ) from error
             if "Input shapes do not match the polymorphic shapes" in str(error):
                 raise self._wrong_arguments({plan.program: str(error)}) from None
             raise

@@ -8,6 +8,7 @@ import jax.extend.core
 import numpy as np
 
 from jaxcache._base.errors import describe_error
+from jaxcache._base.signals import unless_signalled
 from jaxcache._export.saved import raw_keys
 from jaxcache._export.saved.flat_trace import Traced
 
@@ -52,7 +53,9 @@ def serialize(exported: jax.export.Exported, vjp_order: int) -> tuple[bytes, int
     for order in range(vjp_order, 0, -1):
         try:
             return bytes(exported.serialize(order)), order, problem
-        except Exception as error:  # As with a while loop. The function itself is still of use.
+        except unless_signalled(
+            Exception
+        ) as error:  # As with a while loop. The function itself is still of use.
             problem = f"That failed when it was saved: {describe_error(error)}"
     return bytes(exported.serialize()), 0, problem
 

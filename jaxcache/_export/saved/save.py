@@ -13,6 +13,7 @@ from jaxcache._adapter import features
 from jaxcache._api.signature import Signature
 from jaxcache._base.errors import describe_error, logger
 from jaxcache._base.events import Event
+from jaxcache._base.signals import unless_signalled
 from jaxcache._base.version import __version__
 from jaxcache._export.saved import file, flat_trace, outline, portable
 from jaxcache._export.saved.signature import SavedSignature, Weights
@@ -153,7 +154,7 @@ def _compile(
         return None
     try:
         payload = executables.serialize(executable)
-    except Exception as error:
+    except unless_signalled(Exception) as error:
         logger.info("%r is saved without an executable (%s)", saved.label, describe_error(error))
         return None
     device = executable.local_devices()[0]

@@ -10,6 +10,7 @@ import numpy as np
 from jaxcache._adapter import jax_export
 from jaxcache._base.errors import describe_error
 from jaxcache._base.own_work import own_work
+from jaxcache._base.signals import unless_signalled
 from jaxcache._export.saved import outline, raw_keys
 from jaxcache._export.saved.file import SavedFile
 from jaxcache._runtime.runtime import runtime
@@ -80,7 +81,7 @@ class SavedSignature:
         try:
             exported = jax.export.deserialize(bytearray(file.blob(signature["program"])))
             exported.mlir_module()  # The StableHLO is not read until it is asked for.
-        except Exception as error:
+        except unless_signalled(Exception) as error:
             raise ValueError(
                 f"jax {jax.__version__} cannot read the program in {file.label!r}, which jax "
                 f"{file.header['jax']} wrote ({describe_error(error)}). Run it with that version."

@@ -9,6 +9,7 @@ from blake3 import blake3
 
 from jaxcache._base.errors import Declined
 from jaxcache._base.objections import Cause
+from jaxcache._base.signals import unless_signalled
 
 MAX_FILE_BYTES = 2**32
 MAX_FOLDER_FILES = 100_000
@@ -17,7 +18,7 @@ MAX_FOLDER_FILES = 100_000
 def or_error(read: Callable[[str], object], path: str) -> object:
     try:
         return read(path)
-    except (OSError, ValueError) as error:
+    except unless_signalled(OSError, ValueError) as error:
         return (None, type(error).__name__)
 
 

@@ -1,6 +1,5 @@
 """Rule 1: code that is not watched counts by its files."""
 
-import contextlib
 import functools
 import importlib
 import marshal
@@ -12,12 +11,13 @@ from blake3 import blake3
 
 from jaxcache._base.binaries import sample_file
 from jaxcache._base.errors import Declined
+from jaxcache._base.signals import suppress
 from jaxcache._guards import objects
 from jaxcache._guards.policy import tiers
 
 
 def _process_start_ns() -> int:
-    with contextlib.suppress(OSError, AttributeError), open("/proc/self/stat", "rb") as file:
+    with suppress(OSError, AttributeError), open("/proc/self/stat", "rb") as file:
         ticks = int(file.read().rpartition(b")")[2].split()[19])
         # Ticks are 10 ms, and no library is imported in the first 20.
         age = time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK") - 0.02

@@ -33,6 +33,7 @@ import numpy as np
 
 from jaxcache._base.errors import Unguardable
 from jaxcache._base.objections import Cause
+from jaxcache._base.signals import unless_signalled
 from jaxcache._guards import objects
 from jaxcache._guards.digest import arrays, code, definitions, tokens
 from jaxcache._guards.objects import Absent
@@ -151,7 +152,7 @@ def reduced(value: object, base: type) -> tuple[Any, ...]:
                 parts = base.__reduce__(value)  # type: ignore[call-arg]
             else:
                 parts = cls.__reduce_ex__(value, 4)  # type: ignore[call-arg, arg-type]
-    except Exception:
+    except unless_signalled(Exception):
         text = f"is a {cls.__name__}, whose state cannot be read"
         raise Unguardable(text, Cause.NATIVE_STATE) from None
     if isinstance(parts, str):

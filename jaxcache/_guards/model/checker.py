@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from jaxcache._base.errors import Unguardable, objection_for
 from jaxcache._base.objections import Objection
+from jaxcache._base.signals import unless_signalled
 from jaxcache._guards.digest.describer import Describer
 from jaxcache._guards.model import naming
 from jaxcache._guards.model.read import KINDS, Root
@@ -49,7 +50,7 @@ def check(stored: StoredGuards, roots: Sequence[Root], describer: Describer) -> 
             break
         try:
             found.read(kind, subject, key)
-        except Exception as error:
+        except unless_signalled(Exception) as error:
             misfit = objection_for(error, "a guard")
             if isinstance(error, Unguardable):
                 misfit = misfit._replace(text=f"{naming.label(found, kind, subject, key)} {error}")

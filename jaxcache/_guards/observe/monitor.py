@@ -7,7 +7,6 @@ has only `sys.settrace`, where every call costs a callback.
 import contextlib
 import gc
 import sys
-import sysconfig
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -17,6 +16,7 @@ from typing import Any
 from jaxcache._base import own_work
 from jaxcache._base.errors import Declined, objection_for
 from jaxcache._base.objections import Cause, Objection
+from jaxcache._base.signals import unless_signalled
 from jaxcache._guards import patches
 from jaxcache._guards.observe.events import CodeStarted, Event, LineStarted
 from jaxcache._guards.policy import tiers
@@ -75,8 +75,11 @@ class Watch:
         listened = self._seconds_listening  # A nested call adds to it.
         try:
             return None if self.failure else work(*arguments)
-        except Exception as error:
+        except unless_signalled(Exception) as error:
             return self.stop(objection_for(error))
+        except BaseException:  # The program may catch it and go on, and we have missed an event.
+            self.stop(Objection("a signal interrupted the trace"))
+            raise
         finally:
             self.is_paused = was_paused
             self._account(listened - start, _clock())
@@ -107,10 +110,17 @@ class Watch:
     def start(self, frame: FrameType, code: CodeType) -> None:
         if id(code) in self._counted:
             self.count += 1
-        elif self.failure or code.co_filename.startswith(tiers.OWN_FOLDER) or ((
-            self.applies(frame)
-            or (not self.is_paused and tiers.of_file(code.co_filename) is Tier.CORE)
-        ) and not self.emit(CodeStarted(frame))):
+        elif (
+            self.failure
+            or code.co_filename.startswith(tiers.OWN_FOLDER)
+            or (
+                (
+                    self.applies(frame)
+                    or (not self.is_paused and tiers.of_file(code.co_filename) is Tier.CORE)
+                )
+                and not self.emit(CodeStarted(frame))
+            )
+        ):
             self.started[id(code)] = code
 
     def line(self, frame: FrameType, lines: set[int], line: int) -> None:
@@ -151,10 +161,6 @@ def watching_at(frame: FrameType) -> Watch | None:
 
 def obstacle() -> str:
     """Why no watch can begin in this thread. Empty if one can."""
-    if sys.version_info >= (3, 15):
-        return "this Python's bytecode is newer than jaxcache"
-    if sysconfig.get_config_var("Py_GIL_DISABLED"):
-        return "traces cannot be watched on free-threaded Python"
     if sys.gettrace() is not None and current() is None:
         return "a debugger or coverage is active"  # It must see the body run.
     names = (_monitoring.get_tool(tool) for tool in (0, 1, *_FREE_TOOL_IDS)) if _monitoring else ()

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from jaxcache._base.errors import objection_for
 from jaxcache._base.objections import Cause, Objection
+from jaxcache._base.signals import unless_signalled
 from jaxcache._guards import objects
 from jaxcache._guards.digest import settings, sources
 from jaxcache._guards.digest.framework import Framework
@@ -211,7 +212,7 @@ class Recording:
                 made = self.memos.conclude()
                 self._add_last_guards()
                 revocation = None if ledger.objections else self.memos.hand_over(made)
-        except Exception as error:
+        except unless_signalled(Exception) as error:
             failure = objection_for(error)
         if revocation is None:
             self.memos.disown()
