@@ -94,7 +94,7 @@ COMPILE_CACHE = Feature(
     compiler._cache_write <- compile_time_secs executable
     compiler.get_compile_options -> num_replicas num_partitions device_assignment backend
     compilation_cache.is_cache_used -> backend
-    cache_key.custom_hook; cache_key.get_flag_prefixes
+    core.jaxprs_in_params; cache_key.custom_hook; cache_key.get_flag_prefixes
     distributed.global_state.process_id; distributed.global_state.num_processes
     interpreters.mlir.make_ir_context
     source_info_util.register_exclusion; traceback_util.register_exclusion
@@ -179,6 +179,25 @@ PARTITIONING = Feature(
     "0.10.2",
     "Such programs are compiled at every start",
     "custom_partitioning._sharding_callbacks",
+    JAXPR_KEY,
+)
+HOISTING = Feature(
+    "hoisting constants",
+    "0.10.2",
+    "Each new value of a constant is compiled",
+    """
+    interpreters.pxla.lower_sharding_computation <- closed_jaxpr fun_name lowering_platforms \
+        lowering_parameters
+    interpreters.pxla.MeshComputation <- const_args
+    interpreters.mlir.LoweringParameters -> hoist_constants_as_args
+    interpreters.mlir.ir_constant -> val const_lowering aval
+    interpreters.mlir.aval_to_ir_type; interpreters.mlir.dense_int_array
+    interpreters.mlir.register_lowering
+    lib.mlir.dialects.hlo.reshape; lib.mlir.dialects.hlo.slice
+    core.new_jaxpr_eqn -> invars outvars primitive params effects
+    core.ShapedArray; core.no_effects; core.physical_aval; core.shaped_abstractify
+    source_info_util.user_frames -> traceback
+    """,
     JAXPR_KEY,
 )
 SKIPPING = Feature(

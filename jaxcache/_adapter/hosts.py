@@ -55,3 +55,14 @@ def all_say_yes(poll: str, voters: int, answer: bool, timeout: float) -> bool | 
                 return None
         else:
             return is_yes or (None if is_late else False)
+
+
+def first_proposal(topic: str, proposal: str) -> str | None:
+    """What the first host to ask proposed, with no waiting. None if the hosts cannot talk."""
+    if (client := distributed.global_state.client) is None:
+        return proposal if jax.process_count() == 1 else None
+    with contextlib.suppress(jax.errors.JaxRuntimeError):  # A key can be set only once.
+        client.key_value_set(f"jaxcache/{topic}", proposal)
+    with contextlib.suppress(jax.errors.JaxRuntimeError):
+        return client.blocking_key_value_get(f"jaxcache/{topic}", 10_000)
+    return None

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import jax
+from jax._src import core
 
 _JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
 
@@ -53,6 +54,25 @@ def source_of(described: str) -> str:
     """The file and line in JAX's "f at main.py:3", or "?". Empty if the function is JAX's own."""
     place = described.partition(" at ")[2] or "?"
     return "" if place.startswith(_JAX_FOLDER) else place
+
+
+class Author(NamedTuple):
+    function: str
+    source: str
+
+
+def author_of(closed: Any) -> Author:
+    """The first function in a jaxpr that is not JAX's own, such as the body of a bare `scan`."""
+    waiting, seen = [getattr(closed, "jaxpr", closed)], set()
+    for jaxpr in waiting:
+        described = jaxpr.debug_info.func_src_info
+        if (source := source_of(described)) and (source != "?" or not seen):
+            return Author(described.partition(" at ")[0], source)
+        for equation in jaxpr.eqns:
+            inner = [each for each in core.jaxprs_in_params(equation.params) if each not in seen]
+            seen.update(inner)
+            waiting += inner
+    return Author("", "")
 
 
 def copied_static_names(wrapper: Any) -> tuple[str, ...]:

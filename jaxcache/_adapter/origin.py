@@ -26,6 +26,11 @@ class Origin:
     lower_seconds: float = 0.0
     lower_reason: str = ""
     """Why the jaxpr key cannot serve this program."""
+    jaxpr: Callable[[], Any] = lambda: None
+    """A weak reference, since JAX keeps a module for as long as its jaxpr lives."""
+    hoisted_constants: tuple[str, ...] = ()
+    hoisting_reason: str = ""
+    """Why a constant that varies is baked in all the same."""
     identity: Identity | None = None
     deferral: Deferral | None = None
     seconds_spared: float = 0.0

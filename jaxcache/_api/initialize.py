@@ -22,6 +22,7 @@ def initialize_cache(
     remote: str | os.PathLike[str] | None = None,
     skip_tracing: bool | None = None,
     trust: Sequence[str] | None = None,
+    hoist_constants: bool | None = None,
 ) -> None:
     """From now on, cache every XLA compile in this process.
 
@@ -43,6 +44,9 @@ def initialize_cache(
             False, not even `cached_jit` does.
         trust: Dotted names of packages, modules or functions that need no watching when a trace
             is skipped. You promise that they read only their arguments, and change nothing.
+        hoist_constants: When a program differs from a stored one only in its constants, such as
+            a learning rate, compile it once for all values. The last bits of a result may then
+            differ from `jax.jit`'s.
 
     Raises:
         ValueError: An argument or a variable has a value that is not valid.
@@ -60,6 +64,7 @@ def initialize_cache(
         "remote": remote,
         "skip_tracing": skip_tracing,
         "trust": trust,
+        "hoist_constants": hoist_constants,
     }
     settings = resolve(arguments, builtin_cache.options())
     if features.COMPILE_CACHE.problem:

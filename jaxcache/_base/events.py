@@ -31,6 +31,8 @@ class Event:
     was_lowered: bool = True
     lower_reason: str = ""
     """Why it is lowered at every start, if the jaxpr key cannot serve it."""
+    hoisted_constants: tuple[str, ...] = ()
+    """The file and line of the constants that vary, which it takes as hidden arguments."""
     advice: str = ""
     """The cure, if there is one."""
     key: str = ""
@@ -83,6 +85,8 @@ def explanation(event: Event) -> str:
     is_new = event.trace_reason and event.trace_reason not in event.reason and not event.objections
     facts = [event.reason, f"traced because {event.trace_reason}" if is_new else ""]
     facts.append(f"lowered because {event.lower_reason}" if event.lower_reason else "")
+    if places := ", ".join(event.hoisted_constants):
+        facts.append(f"it takes the constants at {places} as arguments")
     is_new_advice = event.advice and not any(event.advice in each for each in event.objections)
     text = "; ".join(filter(None, facts)) + (f". {event.advice}" if is_new_advice else "")
     objections = (f"traced because {objection}" for objection in event.objections)

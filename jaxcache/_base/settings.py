@@ -32,6 +32,7 @@ class Settings:
     skip_tracing: bool | None = None
     """True for every jit, False for none, and None for `cached_jit` alone."""
     trust: tuple[str, ...] = ()
+    hoist_constants: bool = False
     verify: bool = False
     min_compile_time: float = 0.0
     lock_timeout: float = 600.0
@@ -64,6 +65,9 @@ OPTIONS = {
     "strict": Option("JAXCACHE_STRICT", parse_switch, "strict"),
     "skip_tracing": Option("JAXCACHE_SKIP_TRACING", parse_switch, "skip_tracing", restraint=False),
     "trust": Option("JAXCACHE_TRUST", parse_names, "trust"),
+    "hoist_constants": Option(
+        "JAXCACHE_HOIST_CONSTANTS", parse_switch, "hoist_constants", restraint=False
+    ),
     "verify": Option("JAXCACHE_VERIFY", parse_switch),
     "min_compile_time": Option("JAXCACHE_MIN_COMPILE_TIME", parse_duration, "min_compile_time"),
     "lock_timeout": Option("JAXCACHE_LOCK_TIMEOUT", parse_duration, "lock_timeout"),

@@ -106,6 +106,7 @@ def _add_program_commands(command: Callable[..., Callable[..., object]]) -> None
     add = command("run", "run.run", purpose, "-- python train.py", "--fail-on-miss -- ./serve")
     add("--fail-on-miss", action="store_true", help="exit with 3 if it succeeds but had a miss")
     add("--skip-tracing", action="store_true", help="let every jit skip its trace when it can")
+    add("--hoist-constants", action="store_true", help="compile once for all values of a constant")
     add("command", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
 
     command("stats", "listings.show_stats", "size, hit rate and time saved", "", "--json")

@@ -59,4 +59,6 @@ def _environment(cache: Cache, options: Namespace, tally: str) -> dict[str, str]
         added["JAXCACHE_DIR"] = str(cache.settings.directory)  # Children may change directory.
     if options.skip_tracing and cache.settings.skip_tracing is None:
         added["JAXCACHE_SKIP_TRACING"] = "1"
+    if options.hoist_constants and "hoist_constants" not in cache.settings.sources:
+        added["JAXCACHE_HOIST_CONSTANTS"] = "1"
     return os.environ | added

@@ -61,6 +61,7 @@ class Compilation:
             function=request.function,
             source=request.origin.source,
             lower_reason=request.origin.lower_reason,
+            hoisted_constants=request.origin.hoisted_constants,
             started=time.time() - request.trace_seconds - request.origin.lower_seconds,
             trace_seconds=request.trace_seconds,
         )
@@ -199,7 +200,8 @@ class Compilation:
         event = self._event
         try:
             self._miss = self._services.explain(self._request, key, self._parts[key])
-            event.reason, event.advice = problem or self._miss.reason, self._miss.advice
+            event.reason = problem or self._request.origin.hoisting_reason or self._miss.reason
+            event.advice = self._miss.advice
         except CacheError:
             raise
         except unless_signalled(Exception) as error:

@@ -1,7 +1,7 @@
 """The programs stored for each function name, kept to say why a new one missed."""
 
 import hashlib
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import zstandard
 
@@ -13,6 +13,9 @@ from jaxcache._compile.key import entry_name
 from jaxcache._explain import differences
 from jaxcache._store import entry
 from jaxcache._store.store import Store
+
+if TYPE_CHECKING:
+    from jaxcache._hoisting.changes import Change
 
 _PROGRAMS_KEPT, _ARGUMENTS_KEPT, _KEYS_KEPT = 32, 10_000, 2000
 _MAX_TEXT_BYTES = 2**21
@@ -79,7 +82,13 @@ class Miss:
     """A program that is not stored, against the nearest one that was."""
 
     def __init__(
-        self, store: Store, history: History, request: Request, key: str, parts: dict[str, str]
+        self,
+        store: Store,
+        history: History,
+        request: Request,
+        key: str,
+        parts: dict[str, str],
+        constants: "Change | None",
     ) -> None:
         self._store = store
         self._function = request.function
@@ -90,11 +99,18 @@ class Miss:
         records, keys = self._history.read()
         if key[:12] in keys:
             self.reason = "evicted"
+        elif request.origin.hoisted_constants and self._is_new_program(records):
+            self.reason = "a constant has a new value, so it is compiled for all values"
+        elif constants and self._is_new_program(records):
+            self.reason, self.advice = constants
         elif records:
             self.reason = self._compare(min(records, key=self._distance))
             self._advise(records)
         else:
             self.reason = "not stored yet"
+
+    def _is_new_program(self, records: list[Record]) -> bool:
+        return all(old.parts["program"] != self._new.parts["program"] for old in records)
 
     def _distance(self, old: Record) -> tuple[bool, int, int]:
         new = self._new

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import time
+import weakref
 from typing import Any
 
 from jaxcache._adapter import custom_calls, origin, stablehlo, toolchain
@@ -37,7 +38,8 @@ class _Key:
 
 def lower(store: Store, job: Job) -> Any:
     """What JAX expects of lowering. It raises only what that raises, and under JAXCACHE_VERIFY."""
-    known, start = Origin(function=job.function, source=job.source), time.perf_counter()
+    start = time.perf_counter()
+    known = Origin(function=job.function, source=job.source, jaxpr=weakref.ref(job.jaxpr))
     try:
         described = job.describe()
         key, record = _look_up(store, job, described)

@@ -11,6 +11,7 @@ from jaxcache._adapter import backends, compile_hooks, features
 from jaxcache._adapter.compile_hooks import Request, bare_name
 from jaxcache._base.events import Event
 from jaxcache._base.objections import Objection
+from jaxcache._base.signals import suppress
 from jaxcache._compile.agreement import Agreement
 from jaxcache._compile.compilation import Compilation, Delegate, Services
 from jaxcache._compile.shipped import Shipped
@@ -20,7 +21,9 @@ from jaxcache._runtime.stores import Stores
 from jaxcache._store.store import Store
 
 if TYPE_CHECKING:
+    from jaxcache._adapter.hoisting.hooks import Program
     from jaxcache._adapter.lowering.job import Job
+    from jaxcache._hoisting.hoister import Hoister
 
 
 @dataclasses.dataclass
@@ -45,6 +48,7 @@ class Compiles:
         self._local = _Local()
         self._adopted: set[str] = set()
         self._history = functools.lru_cache(maxsize=1024)(History)
+        self._hoisters: dict[Store, Hoister] = {}
         self.agreement = Agreement()
         self.shipped = Shipped()
 
@@ -56,6 +60,15 @@ class Compiles:
 
             hooks.install(self._lower)
         return self
+
+    def start_hoisting(self, store: Store) -> None:
+        if store not in self._hoisters and features.HOISTING.check(store.settings.strict, True):
+            from jaxcache._adapter.hoisting import hooks
+            from jaxcache._hoisting.hoister import Hoister
+
+            if not self._hoisters:
+                hooks.install(self._hoist)
+            self._hoisters[store] = Hoister(store)
 
     @contextlib.contextmanager
     def within(self, scope: Scope) -> Iterator[None]:
@@ -78,6 +91,11 @@ class Compiles:
         is_covered = stores.covers_everything or self._local.scope
         store = stores.store() if is_covered or bare_name(function) in self._adopted else None
         return None if store and backend in stores.loader(store).unfit_backends else store
+
+    def _hoist(self, program: "Program") -> Any:
+        store = self._store_for(program.function, None)
+        hoister = store and self._hoisters.get(store)
+        return hoister.lower(program) if hoister else program.lower()
 
     def _lower(self, job: "Job") -> Any:
         from jaxcache._jaxpr_key import lowering
@@ -111,4 +129,10 @@ class Compiles:
 
     def _explain(self, store: Store, request: Request, key: str, parts: dict[str, str]) -> Miss:
         history = self._history(store, bare_name(request.function))
-        return Miss(store, history, request, key, parts)
+        constants = None
+        if not store.settings.hoist_constants and (jaxpr := request.origin.jaxpr()):
+            from jaxcache._hoisting import changes
+
+            with suppress(Exception):  # The StableHLO will explain it, if less well.
+                constants = changes.since_first_compile(store, request.function, jaxpr)
+        return Miss(store, history, request, key, parts, constants)

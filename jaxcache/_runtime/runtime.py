@@ -31,6 +31,9 @@ class Runtime(Stores):
         if (store := super().store()) and not self._will_close and self.compiles:
             self._will_close = True
             run_at_exit(self.close)
+        if store and store.settings.hoist_constants:
+            with self._setting_up:
+                self.compiles.start_hoisting(store)
         return store
 
     @property

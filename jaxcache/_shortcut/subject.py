@@ -48,7 +48,7 @@ class Subject(NamedTuple):
     """Those that agree on a skip, if there are several."""
 
 
-def subject_of(target: Target) -> Subject:
+def subject_of(target: Target, hoists_constants: bool) -> Subject:
     """Raises Declined if the trusted code cannot be vouched for."""
     jit, call = target.jit, target.call
     function, arguments = jit.function, calls.named_arguments(jit, call)
@@ -64,6 +64,7 @@ def subject_of(target: Target) -> Subject:
         "the arguments' shapes or dtypes": _digest(list(map(jax_values.aval_text, call.avals))),
         "a file of JAX, NumPy or jaxcache": sources.of_core(),
         _PATCHES: bindings.of_core(jax_values.rule_tables).digest,
+        "the setting hoist_constants": str(hoists_constants),
         **_setting(),
         **toolchain.file_parts(jit.info.compiler_options_kvs),
     }

@@ -1,6 +1,9 @@
 """`JAXCACHE_VERIFY`: compares a shortcut that holds with what tracing gives."""
 
+import operator
 from typing import Any
+
+import numpy as np
 
 from jaxcache._adapter import values as jax_values
 from jaxcache._adapter.programs import CallingConvention, Lowered
@@ -21,6 +24,9 @@ def compare(store: Store, shortcut: Shortcut, lowered: Lowered, key: str) -> Non
         return  # It would not have been followed.
     if hardware(stored) != shortcut.header["hardware"]:
         return
+    shapes = ([np.shape(each) for each in side.constants] for side in (stored, lowered))
+    if store.settings.hoist_constants and operator.ne(*shapes):
+        return store.remove(shortcut.name)  # More constants have been found to vary since.
     is_same_program = key == shortcut.header["key"]
     if (
         what := _difference(stored, lowered, shortcut.found)

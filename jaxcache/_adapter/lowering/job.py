@@ -35,8 +35,12 @@ class Job:
         return self.arguments["module_name"].removeprefix("jit(").removesuffix(")")
 
     @property
+    def jaxpr(self) -> Any:
+        return self.arguments["jaxpr"]
+
+    @property
     def source(self) -> str:
-        return jitted.source_of(self.arguments["jaxpr"].jaxpr.debug_info.func_src_info)
+        return jitted.source_of(self.jaxpr.jaxpr.debug_info.func_src_info)
 
     @property
     def backend(self) -> Any:
@@ -60,7 +64,7 @@ class Job:
         """Raises Declined if no digest can stand for the module."""
         if option := options.option_that_needs_the_module():
             raise Declined(f"{option} is on")
-        jaxpr, in_force = self.arguments["jaxpr"], Options.now()
+        jaxpr, in_force = self.jaxpr, Options.now()
         count = self.arguments["num_const_args"]
         hidden = [value for value, _ in core.jaxpr_const_args(jaxpr.jaxpr)] if count else []
         own_rules = rules.for_platform(self.platform)

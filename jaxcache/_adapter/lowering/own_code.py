@@ -83,7 +83,10 @@ class Functions:
         for function in homes.values():
             if not _is_borrowed(function.__globals__.get("__name__")):
                 self._patch = function
-        functions = [each for each in functions if id(each.__globals__) in namespaces()]
+        # One of our hooks counts as what it wraps, so that it does not matter when it was put in.
+        own = namespaces()
+        functions = [each if id(each.__globals__) in own else _hooked(each) for each in functions]
+        functions = [each for each in functions if each and id(each.__globals__) in own]
         self._bodies = FunctionSnapshot(list(dict.fromkeys(functions)))
         places = list(map(_place, map(_code, functions)))
         self._digest = hashlib.sha256(marshal.dumps(places, 2)).digest()
@@ -113,6 +116,14 @@ def _unwrapped(value: Any) -> Any:
     while type(value).__name__ in ("partial", "PjitFunction"):
         value = value.func if type(value) is functools.partial else value._fun
     return value
+
+
+def _hooked(function: FunctionType) -> Any:
+    while str(function.__globals__.get("__name__")).startswith("jaxcache."):
+        function = getattr(function, "__wrapped__", None)  # type: ignore[assignment]
+        if type(function) is not FunctionType:
+            return None
+    return function
 
 
 def _is_borrowed(module: object) -> bool:

@@ -29,6 +29,8 @@ class Rules:
 
     def token(self, primitive: Any) -> bytes | None:
         """None unless the rule is JAX's own."""
+        if primitive in _ours:
+            return _ours[primitive]
         if primitive not in self._known:
             entry = next((table[primitive] for table in self._tables if primitive in table), None)
             rule = _token_of(entry)
@@ -47,6 +49,12 @@ class Rules:
 
 _current: dict[str, Rules] = {}
 _tokens = Tokens()
+_ours: dict[Any, bytes] = {}
+
+
+def count_as_own(primitive: Any, version: int) -> None:
+    """For a primitive of jaxcache's. The version must change whenever its rule does."""
+    _ours[primitive] = digest((primitive.name, version))
 
 
 def _token_of(entry: Any) -> Any:

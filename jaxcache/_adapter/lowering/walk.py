@@ -27,7 +27,7 @@ FOR_TRANSFORMATIONS = {
 }
 """Parameters with Python code in them, which JAX's own lowering rule never calls."""
 # These lower the jaxprs in their parameters in the same context as themselves. shard_map does not.
-_KEEP_THE_CONTEXT = frozenset(
+KEEP_THE_CONTEXT = frozenset(
     {
         *("jit", "scan", "while", "cond", "closed_call", "eval_jaxpr", "custom_linear_solve"),
         *FOR_TRANSFORMATIONS,
@@ -109,7 +109,7 @@ class Walk(Tokens):
             try:
                 if rule is _OPAQUE:
                     raise Unhandled(primitive)
-                if primitive.name in _KEEP_THE_CONTEXT:
+                if primitive.name in KEEP_THE_CONTEXT:
                     params = read_by_lowering(primitive.name, params)
                 parameters: Any = [
                     (name, value if type(value) in ATOMS else known(id(value)) or of(value))
@@ -119,7 +119,7 @@ class Walk(Tokens):
                 parameters = self._opaque(equation)
                 met.append(primitive.name not in CALLBACKS)
             else:
-                if len(met) > before and primitive.name not in _KEEP_THE_CONTEXT:
+                if len(met) > before and primitive.name not in KEEP_THE_CONTEXT:
                     self._require_callbacks_only(primitive, met[before:])
             operands = [
                 number_of(each) if type(each) is not core.Literal else self._literal(each)

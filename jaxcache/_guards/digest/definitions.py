@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import Any
 
+from jaxcache._base import places
 from jaxcache._base.errors import Unguardable
 from jaxcache._guards import objects
 from jaxcache._guards.digest import code as code_digest
@@ -46,7 +47,7 @@ def function(value: FunctionType) -> Any:
     elif tokens.published_name(value):
         return ()
     else:
-        has_no_file = code.co_filename.startswith("<") or not tiers.is_installed(code.co_filename)
+        has_no_file = code.co_filename.startswith("<") or not places.is_installed(code.co_filename)
         place = (objects.globals_of(value).get("__name__"), code.co_qualname, code.co_firstlineno)
         body = (place, has_no_file and code_digest.digest(code), closure(value))
     names = (value.__module__, value.__name__, value.__qualname__)
@@ -61,9 +62,9 @@ def function(value: FunctionType) -> Any:
 
 def is_installed(definition: Any) -> bool:
     if type(definition) is FunctionType:
-        return tiers.is_installed(objects.globals_of(definition).get("__file__"))
+        return places.is_installed(objects.globals_of(definition).get("__file__"))
     module = objects.loaded(objects.class_name(definition)[0]) or {}
-    return tiers.is_installed(module.get("__file__"))
+    return places.is_installed(module.get("__file__"))
 
 
 def installed_doc(definition: Any) -> object:

@@ -129,7 +129,3 @@ def is_hookable(cls: type) -> bool:
 
 def is_standard(module: str) -> bool:
     return module.partition(".")[0] in sys.stdlib_module_names
-
-
-def is_installed(path: object) -> bool:
-    return type(path) is str and f"-packages{os.sep}" in path

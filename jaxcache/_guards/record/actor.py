@@ -4,6 +4,7 @@ import functools
 from collections.abc import Container
 from types import FrameType
 
+from jaxcache._base import places
 from jaxcache._base.objections import Place
 from jaxcache._guards.digest.framework import Framework
 from jaxcache._guards.policy import libraries, tiers
@@ -76,4 +77,4 @@ def _is_watched_file(path: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _is_users_file(path: str) -> bool:
-    return not tiers.is_installed(path) and _is_watched_file(path)
+    return not places.is_installed(path) and _is_watched_file(path)

@@ -3,6 +3,7 @@
 import collections
 from types import CodeType, FrameType, FunctionType
 
+from jaxcache._base import places
 from jaxcache._base.objections import Cause
 from jaxcache._guards import objects
 from jaxcache._guards.digest import code as code_facts
@@ -105,7 +106,7 @@ class Lines:
 
     def _unowned(self, frame: FrameType) -> None:
         code, caller = frame.f_code, actor.behind(frame.f_back)
-        is_held = self._ledger.has_trusted_holder and tiers.is_installed(code.co_filename)
+        is_held = self._ledger.has_trusted_holder and places.is_installed(code.co_filename)
         if is_held or (caller and actor.tier_of(caller) is Tier.VOUCHED):
             self._ledger.rely_on(actor.module_of(frame))
         elif _is_scipys_own(frame):

@@ -1,0 +1,65 @@
+"""Stands in front of the step in which JAX lays out a program's arguments and has it lowered."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jax._src.interpreters import mlir, pxla
+
+from jaxcache._adapter import by_name, jitted, origin
+from jaxcache._adapter.hoisting import packs, rewrite
+from jaxcache._adapter.hoisting.survey import Constant
+from jaxcache._base.errors import Declined
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    lower_sharding_computation: Callable[..., Any]
+    arguments: dict[str, Any]
+
+    @property
+    def function(self) -> str:
+        return self.arguments["fun_name"]
+
+    @property
+    def jaxpr(self) -> Any:
+        return self.arguments["closed_jaxpr"]
+
+    @property
+    def is_jaxs_own(self) -> bool:
+        return not jitted.author_of(self.jaxpr).source
+
+    def lower(self) -> Any:
+        return self.lower_sharding_computation(**self.arguments)
+
+    def lower_with_hidden(self, constants: Sequence[Constant]) -> Any:
+        packs.install()
+        jaxpr, values = rewrite.hoisted(self.jaxpr, constants)
+        parameters = mlir.LoweringParameters(hoist_constants_as_args=True)
+        changes = {"closed_jaxpr": jaxpr, "lowering_parameters": parameters}
+        lowered = self.lower_sharding_computation(**self.arguments | changes)
+        if type(lowered.compile_args["backend"]).__name__ == "CompileOnlyPyClient":
+            raise Declined("it is compiled for hardware that is not here")
+        lowered.const_args = [
+            values[each] if type(each) is packs.Pack else each for each in lowered.const_args
+        ]
+        return lowered
+
+
+def origin_of(lowered: Any) -> origin.Origin | None:
+    return origin.of(lowered._hlo)
+
+
+def install(lower: Callable[[Program], Any]) -> None:
+    """`lower` returns what one of `Program`'s two methods does."""
+    original = pxla.lower_sharding_computation
+
+    @functools.wraps(original)
+    def lower_sharding_computation(*args: Any, **kwargs: Any) -> Any:
+        given = by_name.received(original, args, kwargs)
+        is_usual = given["lowering_parameters"] == mlir.LoweringParameters()  # Not so for export.
+        program = Program(original, given)
+        return lower(program) if is_usual and not given["lowering_platforms"] else program.lower()
+
+    pxla.lower_sharding_computation = lower_sharding_computation
