@@ -41,7 +41,8 @@ calls = {f: x for f in (products, linear_algebra, random_scan, callback, kernel)
 calls |= {sharded: jax.device_put(x, everywhere), last_device: jax.device_put(x, devices[-1])}
 results = {f.__name__: np.asarray(jax.jit(f)(given)).tolist() for f, given in calls.items()}
 events = {event.function: vars(event) for event in jaxcache.stats().events}
-print(json.dumps([devices[0].platform, f"{len(devices)} x {devices[0].device_kind}", results, events]))
+hardware = f"{len(devices)} x {devices[0].device_kind}"
+print(json.dumps([devices[0].platform, hardware, results, events]))
 """
 RUNS = {
     "plain": {"JAXCACHE_DISABLE": "1"},

@@ -63,7 +63,8 @@ class Author(NamedTuple):
 
 def author_of(closed: Any) -> Author:
     """The first function in a jaxpr that is not JAX's own, such as the body of a bare `scan`."""
-    waiting, seen = [getattr(closed, "jaxpr", closed)], set()
+    waiting = [getattr(closed, "jaxpr", closed)]
+    seen: set[Any] = set()
     for jaxpr in waiting:
         described = jaxpr.debug_info.func_src_info
         if (source := source_of(described)) and (source != "?" or not seen):

@@ -101,7 +101,8 @@ def with_our_dump_options(serialized: bytes) -> bytes:
     """Stored compile options, whose logs, dumps and helper files are now this process's."""
     options = xla_client.CompileOptions.ParseFromString(serialized)
     debug = options.executable_build_options.debug_options
-    ours = xla_client.CompileOptions().executable_build_options.debug_options
+    defaults = xla_client.CompileOptions()  # Its parts do not keep it alive.
+    ours = defaults.executable_build_options.debug_options
     for name in _irrelevant_options():
         setattr(debug, name, getattr(ours, name))
     options.env_option_overrides = [
@@ -154,10 +155,8 @@ def _hardware_parts(backend: Any, devices: tuple[Any, ...]) -> dict[str, str]:
         for name in _CUDA_LIBRARIES:
             try:
                 parts[name] = str(getattr(lib.cuda_versions, f"{name}_get_version")())
-            except unless_signalled(
-                AttributeError, RuntimeError, SystemError
-            ):  # The last if it is not installed.
-                parts[name] = "unknown"
+            except unless_signalled(AttributeError, RuntimeError, SystemError):
+                parts[name] = "unknown"  # SystemError means that it is not installed.
     return parts
 
 

@@ -86,14 +86,15 @@ class Compiles:
         """
         self._adopted.add(bare_name(function))
 
-    def _store_for(self, function: str, backend: Any) -> Store | None:
+    def _store_for(self, function: str, backend: Any = None) -> Store | None:
         stores = self._stores
         is_covered = stores.covers_everything or self._local.scope
         store = stores.store() if is_covered or bare_name(function) in self._adopted else None
-        return None if store and backend in stores.loader(store).unfit_backends else store
+        is_unfit = store and backend and backend in stores.loader(store).unfit_backends
+        return None if is_unfit else store
 
     def _hoist(self, program: "Program") -> Any:
-        store = self._store_for(program.function, None)
+        store = self._store_for(program.function)
         hoister = store and self._hoisters.get(store)
         return hoister.lower(program) if hoister else program.lower()
 

@@ -30,7 +30,7 @@ def find(store: Store, target: Target, framework: Framework, is_held: bool = Fal
     subject = None
     try:
         with collector.patient():
-            subject = subject_of(target)
+            subject = subject_of(target, store.settings.hoist_constants)
             if is_held and not store.settings.verify:
                 return Lookup(subject, None, (ALREADY_TRACED,))
             found = records.find(store, subject, framework)

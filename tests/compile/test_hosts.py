@@ -142,3 +142,25 @@ def test_without_a_coordinator_each_host_loads_alone(project):
     )
     check(run_hosts(project, 2), "miss")
     check(run_hosts(project, 2), "skipped")
+
+
+def test_hosts_agree_on_which_constants_to_hoist(project):
+    project.script(
+        START
+        + """
+    k = float(os.environ["K"])
+    @jax.jit
+    def f(x): return (x * k).sum()
+    print("sum", float(f(x)))
+    """
+    )
+
+    def versions(k):
+        runs = run_hosts(project, 2, K=k, JAXCACHE_HOIST_CONSTANTS=1)
+        assert all(f"sum {3.0 * k}" in run.stdout for run in runs)
+        (version,) = {(e.outcome, bool(e.hoisted_constants)) for r in runs for e in events_of(r)}
+        return version
+
+    assert [versions(k) for k in (1, 2, 3)] == [("miss", False), ("miss", True), ("hit", True)]
+    shutil.rmtree(project.root / "disk1")  # It no longer knows that the constant varies.
+    assert versions(4)[0] == "miss"
