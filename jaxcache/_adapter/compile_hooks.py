@@ -18,12 +18,22 @@ from jax._src import compilation_cache, compiler, distributed, source_info_util,
 from jax._src.lib import xla_client
 from jax._src.lib.mlir import ir
 
-from jaxcache._adapter import announcements, by_name, executables, features, origin, stablehlo
+from jaxcache._adapter import (
+    announcements,
+    bare_traces,
+    by_name,
+    executables,
+    features,
+    origin,
+    stablehlo,
+)
+from jaxcache._adapter.authors import Author
 from jaxcache._adapter.origin import Origin
 from jaxcache._base import collector
 from jaxcache._base.errors import Declined
 
 AUTOTUNE_OPTION = "xla_gpu_per_fusion_autotune_cache_dir"
+_JAXS_NAMES = ("scan", "while", "cond", "_fun", "shard_map", "checkpoint", "closed_call")
 _PHASES = {
     "/jax/core/compile/jaxpr_trace_duration": "trace",
     "/jax/core/compile/jaxpr_to_mlir_module_duration": "lower",
@@ -45,7 +55,14 @@ class Request:
 
     @property
     def function(self) -> str:
-        return self.origin.function
+        """As its user knows it."""
+        return self.origin.author.function if self.is_named_by_jax else self.origin.function
+
+    @property
+    def is_named_by_jax(self) -> bool:
+        """As a bare `scan` or a `pmap` is, though a function of the user's is in it."""
+        author = self.origin.author
+        return author.source not in ("", "?") and self.origin.function in _JAXS_NAMES
 
     @property
     def module(self) -> Any:
@@ -179,9 +196,13 @@ def _request(
     known = origin.of(computation)
     name = known.function if known else _symbol_name(computation)
     function, trace_seconds, lower_seconds = _take_phases(name)
-    known = known or Origin(function=function, source="?", lower_seconds=lower_seconds)
+    known = known or Origin(
+        function=function, author=Author(function, "?"), lower_seconds=lower_seconds
+    )
     module = None if known.deferral else computation
     request = Request(known, backend, module, executable_devices, host_callbacks, trace_seconds)
+    if request.is_named_by_jax:
+        request.trace_seconds += bare_traces.take_seconds()
     if known.deferral and known.deferral.result:
         request.lowered = request.module
     return request
@@ -198,7 +219,7 @@ def _load_unlowered(handler: Handler, request: Request, options: Any) -> Any:
     start, key = time.perf_counter(), handler.key(options)
     if key is None or (found := handler.load(key, options)) is None:
         return None
-    announcements.hit(request.function, key, found[1], time.perf_counter() - start)
+    announcements.hit(request.origin.function, key, found[1], time.perf_counter() - start)
     return found[0]
 
 

@@ -164,6 +164,7 @@ JAXPR_KEY = Feature(
     interpreters.pxla.MeshComputation <- hlo
     interpreters.pxla.MeshComputation.stablehlo
     dispatch.log_elapsed_time <- event
+    interpreters.partial_eval.trace_to_jaxpr
     dispatch.JAXPR_TO_MLIR_MODULE_EVENT; compiler.use_detailed_logging
     compiler.log_persistent_cache_hit -> module_name cache_key
     config.Flag; config.config_ext.Config; config.config._value_holders
@@ -196,7 +197,7 @@ HOISTING = Feature(
     lib.mlir.dialects.hlo.reshape; lib.mlir.dialects.hlo.slice
     core.new_jaxpr_eqn -> invars outvars primitive params effects
     core.ShapedArray; core.no_effects; core.physical_aval; core.shaped_abstractify
-    source_info_util.user_frames -> traceback
+    core.pytype_aval_mappings; source_info_util.user_frames -> traceback
     """,
     JAXPR_KEY,
 )

@@ -1,14 +1,10 @@
 """What `jax.jit` made a function of."""
 
 import functools
-import os
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-import jax
-from jax._src import core
-
-_JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
+from jaxcache._adapter import authors
 
 
 class Jit(NamedTuple):
@@ -30,8 +26,8 @@ class Jit(NamedTuple):
         return str(getattr(function, "__name__", "<unnamed function>"))
 
     @property
-    def source(self) -> str:
-        return source_of(self.info.fun_sourceinfo)
+    def author(self) -> authors.Author:
+        return authors.of_function(self.info.fun_sourceinfo)
 
     @property
     def hashable_options(self) -> Hashable:
@@ -48,32 +44,6 @@ class Jit(NamedTuple):
     def options(self) -> tuple[tuple[str, Any], ...]:
         items = zip(self.info._fields, self.info, strict=True)
         return tuple(item for item in items if item[0] not in ("fun_sourceinfo", "fun_signature"))
-
-
-def source_of(described: str) -> str:
-    """The file and line in JAX's "f at main.py:3", or "?". Empty if the function is JAX's own."""
-    place = described.partition(" at ")[2] or "?"
-    return "" if place.startswith(_JAX_FOLDER) else place
-
-
-class Author(NamedTuple):
-    function: str
-    source: str
-
-
-def author_of(closed: Any) -> Author:
-    """The first function in a jaxpr that is not JAX's own, such as the body of a bare `scan`."""
-    waiting = [getattr(closed, "jaxpr", closed)]
-    seen: set[Any] = set()
-    for jaxpr in waiting:
-        described = jaxpr.debug_info.func_src_info
-        if (source := source_of(described)) and (source != "?" or not seen):
-            return Author(described.partition(" at ")[0], source)
-        for equation in jaxpr.eqns:
-            inner = [each for each in core.jaxprs_in_params(equation.params) if each not in seen]
-            seen.update(inner)
-            waiting += inner
-    return Author("", "")
 
 
 def copied_static_names(wrapper: Any) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from jax._src.lib.mlir import ir
 
+from jaxcache._adapter.authors import Author
 from jaxcache._adapter.stablehlo import Identity
 
 
@@ -21,8 +22,8 @@ class Deferral(Protocol):
 @dataclasses.dataclass(kw_only=True)
 class Origin:
     function: str
-    source: str
-    """The function's file and line. Empty if it is JAX's own."""
+    """As JAX calls the program."""
+    author: Author
     lower_seconds: float = 0.0
     lower_reason: str = ""
     """Why the jaxpr key cannot serve this program."""

@@ -5,10 +5,8 @@ from typing import Any
 
 import pytest
 
-from jaxcache._base import runs
+from jaxcache._base import events, runs, summary
 from jaxcache._runtime.runtime import stats
-
-_COUNTS = ("hits", "misses", "bypasses", "traces_skipped", "seconds_saved")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -44,12 +42,11 @@ def pytest_configure(config: pytest.Config) -> None:
 
 class _Summary:
     def __init__(self) -> None:
-        self._workers: list[dict[str, float]] = []
+        self._workers: list[dict[str, Any]] = []
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if (output := getattr(session.config, "workeroutput", None)) is not None:
-            counts = stats()
-            output["jaxcache"] = {name: getattr(counts, name) for name in _COUNTS}
+            output["jaxcache"] = {k: v for k, v in vars(stats()).items() if k != "events"}
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
@@ -58,6 +55,5 @@ class _Summary:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         total = stats()
         for counts in self._workers:
-            for name, value in counts.items():
-                setattr(total, name, getattr(total, name) + value)
-        terminalreporter.write_line(runs.summary(total))
+            events.add_up(total, counts)
+        terminalreporter.write_line(summary.in_full(total))

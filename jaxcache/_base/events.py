@@ -4,9 +4,12 @@ import collections
 import dataclasses
 import threading
 import time
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 Outcome = Literal["skipped", "hit", "miss", "bypass"]
+PHASES = ("trace", "lower", "compile", "load")
+SKIP_TRACING = "JAXCACHE_SKIP_TRACING=1"
 
 # A server that compiles for ever must not grow for ever. The counters stay exact.
 _EVENTS_KEPT = 10_000
@@ -18,9 +21,9 @@ class Event:
 
     function: str
     source: str = ""
-    """Its file and line, where they are known."""
+    """Its file and line. For a library's function, the user's line that led to the call."""
     is_jaxs_own: bool = False
-    """Whether it is one of the small programs behind an eager operation."""
+    """Whether it is one of the programs behind an eager operation."""
     outcome: Outcome = "miss"
     reason: str = ""
     """Why it was a miss or a bypass."""
@@ -42,6 +45,9 @@ class Event:
     compile_seconds: float = 0.0
     load_seconds: float = 0.0
     seconds_saved: float = 0.0
+    """Against no cache at all."""
+    spared_by: dict[str, float] = dataclasses.field(default_factory=dict)
+    """Settings that are off, each with the most seconds that it could have spared."""
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -53,6 +59,11 @@ class Stats:
     bypasses: int = 0
     traces_skipped: int = 0
     seconds_saved: float = 0.0
+    trace_seconds: float = 0.0
+    lower_seconds: float = 0.0
+    compile_seconds: float = 0.0
+    load_seconds: float = 0.0
+    spared_by: dict[str, float] = dataclasses.field(default_factory=dict, repr=False)
     events: list[Event] = dataclasses.field(default_factory=list, repr=False)
 
 
@@ -64,20 +75,36 @@ class Tally:
 
     def add(self, event: Event) -> None:
         with self._lock:
-            count(self._counts, event.outcome, event.seconds_saved)
+            add_up(self._counts, counts_of(vars(event)))
             self._events.append(event)
 
     def snapshot(self) -> Stats:
         with self._lock:
-            return dataclasses.replace(self._counts, events=list(self._events))
+            spared_by, events = dict(self._counts.spared_by), list(self._events)
+            return dataclasses.replace(self._counts, spared_by=spared_by, events=events)
 
 
-def count(counts: Stats, outcome: str, seconds_saved: float) -> None:
-    counts.hits += outcome in ("hit", "skipped")
-    counts.traces_skipped += outcome == "skipped"
-    counts.misses += outcome == "miss"
-    counts.bypasses += outcome == "bypass"
-    counts.seconds_saved += seconds_saved
+def counts_of(event: Mapping[str, Any]) -> dict[str, Any]:
+    """What an event, as a dict of its fields, adds to the fields of `Stats`."""
+    outcome = event["outcome"]
+    return {
+        "hits": int(outcome in ("hit", "skipped")),
+        "traces_skipped": int(outcome == "skipped"),
+        "misses": int(outcome == "miss"),
+        "bypasses": int(outcome == "bypass"),
+        "seconds_saved": event["seconds_saved"],
+        "spared_by": event.get("spared_by", {}),
+        **{f"{phase}_seconds": event[f"{phase}_seconds"] for phase in PHASES},
+    }
+
+
+def add_up(total: Stats, counts: Mapping[str, Any]) -> None:
+    for name, value in counts.items():
+        if name == "spared_by":
+            for setting, seconds in value.items():
+                total.spared_by[setting] = total.spared_by.get(setting, 0.0) + seconds
+        else:
+            setattr(total, name, getattr(total, name) + value)
 
 
 def explanation(event: Event) -> str:

@@ -70,8 +70,12 @@ class Objection(NamedTuple):
     place: Place = Place()
 
     @property
+    def is_cured_by_trust(self) -> bool:
+        return bool(self.place.package) and self.cause in _CURED_BY_TRUST
+
+    @property
     def cure(self) -> str:
-        if self.place.package and self.cause in _CURED_BY_TRUST:
+        if self.is_cured_by_trust:
             return f"If that cannot affect a result, set JAXCACHE_TRUST={self.place.package}."
         return cure_for(self.cause)
 

@@ -1,10 +1,11 @@
 """What ties the processes of one run together: two variables that its children inherit."""
 
+import json
 import os
 import time
 from collections.abc import Iterator
 
-from jaxcache._base.events import Event, Stats, count
+from jaxcache._base.events import Event, Stats, add_up, counts_of
 from jaxcache._base.signals import suppress
 
 _STARTED, _TALLIES = "_JAXCACHE_RUN_STARTED", "_JAXCACHE_RUN_TALLIES"
@@ -35,7 +36,7 @@ def add_to_tallies(event: Event) -> None:
         with suppress(OSError):
             fd = os.open(path, os.O_WRONLY | os.O_APPEND)
             try:
-                os.write(fd, f"{event.outcome} {event.seconds_saved}\n".encode())
+                os.write(fd, f"{json.dumps(counts_of(vars(event)))}\n".encode())
             finally:
                 os.close(fd)
 
@@ -45,16 +46,5 @@ def read_tally(path: str) -> Stats:
     with open(path) as lines:
         for line in lines:
             with suppress(ValueError):  # A line cut short by a full disk.
-                outcome, seconds = line.split()
-                count(stats, outcome, float(seconds))
+                add_up(stats, json.loads(line))
     return stats
-
-
-def summary(stats: Stats) -> str:
-    def some(number: int, singular: str, plural: str) -> str:
-        return f"{number} {singular if number == 1 else plural}"
-
-    hits = f"{some(stats.hits, 'hit', 'hits')} ({stats.traces_skipped} without tracing)"
-    bypasses = f", {some(stats.bypasses, 'bypass', 'bypasses')}" if stats.bypasses else ""
-    misses = some(stats.misses, "miss", "misses")
-    return f"jaxcache: {hits}, {misses}{bypasses}, {stats.seconds_saved:.1f} s saved"

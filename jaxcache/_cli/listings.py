@@ -1,6 +1,7 @@
 """The commands that only look: dir, stats, list and explain."""
 
 import collections
+import dataclasses
 import math
 import os
 from argparse import Namespace
@@ -99,28 +100,41 @@ def show_programs(cache: Cache, options: Namespace) -> int:
 
 
 def explain(cache: Cache, options: Namespace) -> int:
-    rows = cache.journal.misses[::-1]
+    on_record = cache.journal.misses[::-1]
     if options.function:  # `f` must not drown in `full` and `diff`.
-        exact = [row for row in rows if row["function"] == options.function]
-        rows = exact or [row for row in rows if options.function in row["function"]]
+        exact = [row for row in on_record if row["function"] == options.function]
+        on_record = exact or [row for row in on_record if options.function in row["function"]]
+    rows = on_record if options.all else [row for row in on_record if _is_of_last_run(cache, row)]
+    under_name = " under that name" if options.function else ""
     if options.json:
         output.as_json(rows[: options.limit])
-    elif not rows:
-        print("No misses are on record" + (" under that name." if options.function else "."))
+    elif rows:
+        _explain_in_a_table(rows, options)
+    elif on_record:
+        print(f"The last run had no misses{under_name}. Add --all for those of earlier runs.")
     else:
-        small = [row for row in rows if row.get("is_jaxs_own") and not options.function]
-        shown = [row for row in rows if options.function or not row.get("is_jaxs_own")]
-        shown = sorted(shown[: options.limit], key=_cost, reverse=True)
-        cells = [
-            _cells(row, row["function"], row["outcome"], _cost(row), why(row)) for row in shown
-        ]
-        if small:
-            count = output.count(len(small), "eager operation")
-            cells.append(
-                _cells(small[0], count, "", sum(map(_cost, small)), "JAX's own small programs")
-            )
-        output.table(("When", "Cost", "Function", "Where", "Outcome", "Why"), cells, right=(0, 1))
+        print(f"No misses are on record{under_name}.")
     return OK
+
+
+def _is_of_last_run(cache: Cache, row: dict[str, Any]) -> bool:
+    started_ns = cache.last_run().started_ns
+    # Earlier releases did not note the run.
+    return row["run"] == started_ns if "run" in row else row["started"] >= started_ns / 1e9
+
+
+def _explain_in_a_table(rows: list[dict[str, Any]], options: Namespace) -> None:
+    eager = [row for row in rows if row.get("is_jaxs_own") and not options.function]
+    users = [row for row in rows if options.function or not row.get("is_jaxs_own")]
+    shown = sorted(users[: options.limit] if options.all else users, key=_cost, reverse=True)
+    cells = [
+        _cells(row, row["function"], row["outcome"], _cost(row), why(row))
+        for row in shown[: options.limit]
+    ]
+    if eager:
+        count = output.count(len(eager), "eager operation")
+        cells.append(_cells(eager[0], count, "", sum(map(_cost, eager)), "JAX's own programs"))
+    output.table(("When", "Cost", "Function", "Where", "Outcome", "Why"), cells, right=(0, 1))
 
 
 def _cost(row: dict[str, Any]) -> float:
@@ -132,6 +146,7 @@ def _cells(row: dict[str, Any], name: str, outcome: str, cost: float, reason: st
     return [output.ago(row["started"]), output.duration(cost), name, where, outcome, reason]
 
 
-def why(row: dict[str, str]) -> str:
-    facts = {name: row[name] for name in ("function", "reason", "trace_reason", "advice")}
-    return explanation(Event(**facts, objections=tuple(row.get("objections", ()))))  # type: ignore[arg-type]
+def why(row: dict[str, Any]) -> str:
+    """A row from another release may have other fields."""
+    names = (field.name for field in dataclasses.fields(Event))
+    return explanation(Event(**{name: row[name] for name in names if name in row}))

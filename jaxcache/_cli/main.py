@@ -115,8 +115,9 @@ def _add_program_commands(command: Callable[..., Callable[..., object]]) -> None
     add("function", nargs="?", default="", help="only names that contain this")
     add("--sort", choices=["use", "size", "time"], default="use", help="latest or largest first")
 
-    add = command("explain", "listings.explain", "the latest misses, and why", "", "train_step")
+    add = command("explain", "listings.explain", "the last run's misses, and why", "", "--all")
     add("function", nargs="?", default="", help="only this function")
+    add("--all", action="store_true", help="those of earlier runs too")
     add("-n", "--limit", type=_spelled(_positive), default=20, help="how many (default: 20)")
 
     add = command("report", "report.report", "the last run as an HTML page", "", "start-up.html")

@@ -8,7 +8,9 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from jaxcache._base import summary
 from jaxcache._base.atomic import replacing
+from jaxcache._base.events import PHASES, Stats, add_up, counts_of
 from jaxcache._base.redaction import printable
 from jaxcache._cli import output
 from jaxcache._cli.context import OK, Cache
@@ -18,7 +20,14 @@ from jaxcache._store.journal import Run
 
 Row = dict[str, Any]
 
-_PHASES = ("trace", "lower", "compile", "load")
+_PHASE_WORDS = ("Tracing", "Lowering", "Compiling", "Loading")
+_LEVELS = {
+    "Shortcut": "only loaded",
+    "Jaxpr key": "traced and loaded",
+    "Exact key": "traced, lowered and loaded",
+    "Miss": "compiled and stored",
+    "Bypass": "compiled, and cannot be stored",
+}
 _TIMELINE_ROWS, _COSTLIEST_ROWS = 60, 25
 
 
@@ -38,7 +47,7 @@ def _text(value: object) -> str:
 
 
 def _spent(event: Row) -> float:
-    return sum(event[f"{phase}_seconds"] for phase in _PHASES)
+    return sum(event[f"{phase}_seconds"] for phase in PHASES)
 
 
 def _page(run: Run) -> str:
@@ -46,14 +55,16 @@ def _page(run: Run) -> str:
     start = min((event["started"] for event in events), default=0.0)
     span = max((event["started"] + _spent(event) - start for event in events), default=0.0) or 1.0
     shown = sorted(sorted(events, key=_spent)[-_TIMELINE_ROWS:], key=lambda event: event["started"])
-    outcomes = collections.Counter(event["outcome"] for event in events)
+    total = Stats()
+    for event in events:
+        add_up(total, counts_of(event))
     figures = {
         "Time in first calls": duration(sum(map(_spent, events))),
-        "Time saved": duration(sum(event["seconds_saved"] for event in events)),
-        "Skipped tracing": outcomes["skipped"],
-        "Hits after tracing": outcomes["hit"],
-        "Misses": outcomes["miss"],
-        "Bypasses": outcomes["bypass"],
+        **{
+            f'<span class="key {phase}"></span>{word}': duration(getattr(total, f"{phase}_seconds"))
+            for phase, word in zip(PHASES, _PHASE_WORDS, strict=True)
+        },
+        "Saved, against no cache": duration(total.seconds_saved),
     }
     processes = output.count(len({event["process"] for event in events}), "process", "processes")
     began = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(run.started_ns / 1e9))
@@ -62,6 +73,8 @@ def _page(run: Run) -> str:
         command=_text(run.command or "the last run"),
         when=f"{began}, {processes}",
         figures="".join(f"<div><dt>{k}</dt><dd>{v}</dd></div>" for k, v in figures.items()),
+        advice=_text(summary.advice(total)),
+        levels="\n".join(_level_rows(events)),
         scope=f"The longest {len(shown)} of {calls}." if len(shown) < run.count else f"{calls}.",
         axis=f"<span>0</span><span>{duration(span / 2)}</span><span>{duration(span)}</span>",
         timeline="\n".join(_timeline_row(event, start, span) for event in shown),
@@ -69,20 +82,48 @@ def _page(run: Run) -> str:
     )
 
 
-def _timeline_row(event: Row, start: float, span: float) -> str:
-    spent = _spent(event)
+def _level(event: Row) -> str:
+    if event["outcome"] == "hit":
+        return "Exact key" if event.get("was_lowered", True) else "Jaxpr key"
+    return {"skipped": "Shortcut", "miss": "Miss", "bypass": "Bypass"}[event["outcome"]]
+
+
+def _bar(events: list[Row], left: float, span: float) -> str:
+    """The events' time, split by phase. `span` is the seconds that fill the lane."""
+    spent = sum(map(_spent, events))
     pieces = "".join(
         f'<span class="{phase}" style="width:{seconds / spent:.2%}" '
         f'title="{phase}: {duration(seconds)}"></span>'
-        for phase in _PHASES
-        if (seconds := event[f"{phase}_seconds"])
+        for phase in PHASES
+        if (seconds := sum(event[f"{phase}_seconds"] for event in events))
     )
-    place = f"margin-left:{(event['started'] - start) / span:.2%};width:{spent / span:.2%}"
+    place = f"margin-left:{left / span:.2%};width:{spent / span:.2%}"
     return (
-        f'<tr><td class="name">{_text(event["function"])}</td>'
-        f'<td title="{_text(why(event))}">{_text(event["outcome"])}</td>'
         f'<td class="number">{duration(spent)}</td>'
-        f'<td class="lane"><div class="bar" style="{place}">{pieces}</div></td></tr>'
+        f'<td class="lane"><div class="bar" style="{place}">{pieces}</div></td>'
+    )
+
+
+def _level_rows(events: list[Row]) -> list[str]:
+    rows, span = [], sum(map(_spent, events)) or 1.0
+    for level, meaning in _LEVELS.items():
+        served = [event for event in events if _level(event) == level]
+        eager = sum(bool(event.get("is_jaxs_own")) for event in served)
+        if served or level != "Bypass":
+            rows.append(
+                f'<tr><td class="level"><b>{level}</b>: {meaning}</td>'
+                f'<td class="number">{len(served) - eager}</td><td class="number">{eager}</td>'
+                f"{_bar(served, 0, span)}</tr>"
+            )
+    return rows
+
+
+def _timeline_row(event: Row, start: float, span: float) -> str:
+    return (
+        f'<tr><td class="name" title="{_text(event.get("source", ""))}">'
+        f"{_text(event['function'])}</td>"
+        f'<td class="level" title="{_text(why(event))}">{_level(event)}</td>'
+        f"{_bar([event], event['started'] - start, span)}</tr>"
     )
 
 

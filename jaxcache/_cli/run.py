@@ -8,7 +8,7 @@ import tempfile
 from argparse import Namespace
 
 from jaxcache._api import autostart
-from jaxcache._base import runs
+from jaxcache._base import runs, summary
 from jaxcache._cli import child
 from jaxcache._cli.context import BAD_USAGE, MISSED, Cache, Failure
 
@@ -27,13 +27,13 @@ def run(cache: Cache, options: Namespace) -> int:
             raise Failure(message, 127 if not_found else 126) from None
         try:
             stats = runs.read_tally(tally)
-            summary, may_have_missed = runs.summary(stats), stats.misses > 0
+            said, may_have_missed = summary.in_full(stats), stats.misses > 0
         except OSError:
-            summary, may_have_missed = "jaxcache: no count, for want of a temporary folder", True
+            said, may_have_missed = "jaxcache: no count, for want of a temporary folder", True
     has_missed = options.fail_on_miss and may_have_missed and status == 0
-    hint = "; failing, as asked. See `jaxcache explain`." if has_missed else ""
+    hint = "\njaxcache: failing, as asked. See `jaxcache explain`." if has_missed else ""
     with contextlib.suppress(OSError):
-        print(summary + hint, file=sys.stderr, flush=True)
+        print(said + hint, file=sys.stderr, flush=True)
     if status < 0:  # Die as the program did, so that a shell or a scheduler sees the same.
         with contextlib.suppress(OSError):
             signal.signal(-status, signal.SIG_DFL)

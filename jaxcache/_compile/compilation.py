@@ -11,7 +11,7 @@ from jaxcache._adapter.compile_hooks import Request
 from jaxcache._adapter.compile_job import CompileJob
 from jaxcache._base import own_work
 from jaxcache._base.errors import CacheError, describe_error
-from jaxcache._base.events import Event
+from jaxcache._base.events import SKIP_TRACING, Event
 from jaxcache._base.signals import unless_signalled
 from jaxcache._compile.agreement import Agreement, is_ours_to_upload
 from jaxcache._compile.key import digest_of, entry_name
@@ -27,6 +27,8 @@ class Explanation(Protocol):
 
     reason: str
     advice: str
+    setting: str
+    """The one that would have spared this compile, if any."""
 
     def header(self) -> dict[str, object]:
         """What its entry should keep, to explain later misses."""
@@ -56,10 +58,10 @@ class Compilation:
         self._spellings: dict[str, list[str]] = {}
         """For each key: itself, then the stricter one under which the first release stored it."""
         self._options: dict[str, bytes] = {}
-        self._looked_for = ""
+        self._looked_for = self._setting = ""
         self._event = Event(
             function=request.function,
-            source=request.origin.source,
+            source=request.origin.author.source,
             lower_reason=request.origin.lower_reason,
             hoisted_constants=request.origin.hoisted_constants,
             started=time.time() - request.trace_seconds - request.origin.lower_seconds,
@@ -82,11 +84,21 @@ class Compilation:
             event.compile_seconds = time.perf_counter() - self._start
         event.was_lowered = self._request.lowered is not None
         event.lower_seconds = origin.lower_seconds
+        if self._setting:
+            event.spared_by[self._setting] = event.lower_seconds + event.compile_seconds
+        if self._may_skip_if_asked():
+            event.spared_by[SKIP_TRACING] = event.trace_seconds
         if not event.was_lowered:
             event.seconds_saved += origin.seconds_spared
         elif origin.on_stored and event.key and entry_name(event.key) in self._store:
             origin.on_stored(self._request.identity(), event.key)
         self._services.report(event)
+
+    def _may_skip_if_asked(self) -> bool:
+        origin = self._request.origin
+        is_jit = origin.author.source and origin.function not in ("scan", "while", "cond")
+        is_undecided = self._store.settings.skip_tracing is None
+        return bool(is_jit and is_undecided) and not features.SKIPPING.is_known_to_be_absent
 
     def autotune_folder(self) -> tuple[str | None, bool]:
         if not features.AUTOTUNING.check(self._store.settings.strict):
@@ -201,7 +213,7 @@ class Compilation:
         try:
             self._miss = self._services.explain(self._request, key, self._parts[key])
             event.reason = problem or self._request.origin.hoisting_reason or self._miss.reason
-            event.advice = self._miss.advice
+            event.advice, self._setting = self._miss.advice, self._miss.setting
         except CacheError:
             raise
         except unless_signalled(Exception) as error:

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 Arguments = Sequence[Sequence[str]]
@@ -78,8 +79,13 @@ def in_text(old: str, new: str) -> tuple[str, bool]:
 
 def is_reordered(old: str, new: str) -> bool:
     """Whether two programs have the same operations, as when a set is iterated in another order."""
-    before, after = (sorted(re.sub(r"%[\w#]+", "%", text).splitlines()) for text in (old, new))
-    return old != new and before == after
+    return old != new and not lines_apart(old, new)
+
+
+def lines_apart(old: str, new: str) -> int:
+    """How many lines are in only one of two programs, in whatever order and with whatever names."""
+    before, after = (Counter(re.sub(r"%[\w#]+", "%", text).splitlines()) for text in (old, new))
+    return (before - after).total() + (after - before).total()
 
 
 def _around(line: str, position: int) -> str:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from jaxcache._hoisting.changes import Change
 
 _PROGRAMS_KEPT, _ARGUMENTS_KEPT, _KEYS_KEPT = 32, 10_000, 2000
-_MAX_TEXT_BYTES = 2**21
+_MAX_TEXT_BYTES, _TEXTS_COMPARED = 2**21, 8
 _MISSES_BEFORE_ADVICE = 3
 _CONSTANT = "a constant"
 _QUICK_COMPILE = 0.25  # seconds
@@ -95,22 +95,37 @@ class Miss:
         self._history = history
         self._text = program_text.text(request.module)
         self._new = Record(key, parts, program_text.arguments(request.module))
-        self.advice = ""
+        self.advice = self.setting = ""
         records, keys = self._history.read()
         if key[:12] in keys:
-            self.reason = "evicted"
+            self.reason, self.setting = "evicted", "A larger JAXCACHE_MAX_SIZE"
         elif request.origin.hoisted_constants and self._is_new_program(records):
             self.reason = "a constant has a new value, so it is compiled for all values"
         elif constants and self._is_new_program(records):
-            self.reason, self.advice = constants
+            self.reason, self.advice, self.setting = constants
         elif records:
-            self.reason = self._compare(min(records, key=self._distance))
+            self.reason = self._compare(self._nearest(records, bool(request.origin.author.source)))
             self._advise(records)
         else:
             self.reason = "not stored yet"
 
     def _is_new_program(self, records: list[Record]) -> bool:
         return all(old.parts["program"] != self._new.parts["program"] for old in records)
+
+    def _nearest(self, records: list[Record], is_users: bool) -> Record:
+        least = min(distances := list(map(self._distance, records)))
+        tied = [old for old, each in zip(records, distances, strict=True) if each == least]
+        if len(tied) == 1 or not (is_users and least[0]):
+            return tied[0]
+        return min(
+            tied[:_TEXTS_COMPARED],
+            key=lambda old: differences.lines_apart(self._text_of(old), self._text),
+        )
+
+    def _text_of(self, old: Record) -> str:
+        """Empty if its program is gone, or was too large."""
+        text = (self._store.header(entry_name(old.key)) or {}).get("text")
+        return zstandard.decompress(text).decode() if text else ""
 
     def _distance(self, old: Record) -> tuple[bool, int, int]:
         new = self._new
@@ -128,9 +143,7 @@ class Miss:
         # Another JAX writes any program differently, which is no news.
         is_same_jax = all(old.parts.get(n) == new.parts[n] for n in ("jax", "jaxlib", "backend"))
         if old.parts["program"] != new.parts["program"] and is_same_jax and not in_arguments:
-            stored = self._store.header(entry_name(old.key)) or {}
-            if stored.get("text"):
-                old_text = zstandard.decompress(stored["text"]).decode()
+            if old_text := self._text_of(old):
                 where, is_constant = differences.in_text(old_text, self._text)
                 found.append(where)
                 cause = _CONSTANT if is_constant else None

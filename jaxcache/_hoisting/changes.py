@@ -4,12 +4,12 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jaxcache._adapter import jitted
 from jaxcache._adapter.hoisting.survey import Constant, Survey
 from jaxcache._hoisting import records
 from jaxcache._hoisting.records import Record
 from jaxcache._store.store import Store
 
+_SETTING = "JAXCACHE_HOIST_CONSTANTS=1"
 _PLACES_NAMED, _CONSTANTS_LOOKED_UP = 5, 200
 _CURES_BY_LIBRARY = {
     "optax": "make it part of the optimizer's state with optax.inject_hyperparams",
@@ -20,7 +20,8 @@ _CURES_BY_LIBRARY = {
 
 class Change(NamedTuple):
     reason: str
-    advice: str
+    advice: str = ""
+    setting: str = ""
 
 
 def fingerprints_of(survey: Survey) -> bytes:
@@ -39,35 +40,31 @@ def why_baked_in(constants: Sequence[Constant]) -> str:
     return f"the constant at {places_of(constants)[0]} varies, but {operation} needs its value"
 
 
-def since_first_compile(store: Store, function: str, jaxpr: Any) -> Change | None:
-    """For a program that missed with hoisting off. If it is the first, its values are noted."""
-    if not jitted.author_of(jaxpr).source or not (survey := Survey(jaxpr)).constants:
+def since_earlier_compiles(store: Store, function: str, jaxpr: Any) -> Change | None:
+    """Against the nearest earlier values, for a miss with hoisting off. These are noted too."""
+    if not (survey := Survey(jaxpr)).constants:
         return None
-    name, fingerprints = records.name_of(function, survey.outline), fingerprints_of(survey)
+    name, new = records.name_of(function, survey.outline), fingerprints_of(survey)
     if (record := records.find(store, name, len(survey.constants))) is None:
-        records.save(store, name, function, Record(fingerprints))
+        records.save(store, name, function, Record(new))
         return None
-    if not (positions := sorted(record.differences(fingerprints))):
+    old = min((*record.later, record.first), key=lambda each: len(records.differences(each, new)))
+    if not (positions := records.differences(old, new)):
         return None
+    records.save(store, name, function, record.with_later(new))
     changed = [survey.constants[position] for position in positions]
     subject = "a constant" if len(changed) == 1 else f"{len(changed)} constants"
-    where = ", ".join(places_of(changed)[:_PLACES_NAMED])
-    example = _example(record, positions[0], changed[0])
-    return Change(f"{subject} changed at {where}{example}", _advice(changed))
+    reason = f"{subject} changed at {', '.join(places_of(changed)[:_PLACES_NAMED])}"
+    if not (value := changed[0].array()).shape and value.nbytes <= records.FINGERPRINT_BYTES:
+        reason += f" ({records.value_in(old, positions[0], value.dtype)!s} -> {value[()]!s})"
+    if any(each.needed_by for each in changed):
+        return Change(reason)
+    advice = f"To compile once for all values, set {_SETTING}, or {_cure_in_code(changed)}."
+    return Change(reason, advice, _SETTING)
 
 
-def _example(record: Record, position: int, constant: Constant) -> str:
-    new = constant.array()
-    if new.shape or new.nbytes > records.FINGERPRINT_BYTES:
-        return ""
-    return f" ({record.first_value(position, new.dtype)!s} -> {new[()]!s})"
-
-
-def _advice(changed: Sequence[Constant]) -> str:
+def _cure_in_code(changed: Sequence[Constant]) -> str:
     paths = {path for each in changed[:_CONSTANTS_LOOKED_UP] for path, _ in each.lines()}
     folders = {folder for path in paths for folder in path.split(os.sep)}
     cures = (cure for library, cure in _CURES_BY_LIBRARY.items() if library in folders)
-    if any(each.needed_by for each in changed):
-        return ""
-    cure = next(cures, "pass it as an ordinary argument")
-    return f"To compile once for all values, set JAXCACHE_HOIST_CONSTANTS=1, or {cure}."
+    return next(cures, "pass that value as an ordinary argument")

@@ -72,4 +72,5 @@ class Hoister:
         stored = records.find(self._store, name, len(fingerprints) // records.FINGERPRINT_BYTES)
         ours = self._learnt.get(name, Record(fingerprints))
         old = stored or ours
-        return stored, Record(old.first, old.varying | ours.varying | old.differences(fingerprints))
+        changed = records.differences(old.first, fingerprints)
+        return stored, old._replace(varying=old.varying.union(ours.varying, changed))

@@ -1,7 +1,8 @@
 """Which constants of a program vary, in the store: `<outline>.constants`.
 
 Its header has `format` 1, the `function`, and `varying`, the positions of the constants that have
-had a second value. Its payload is a fingerprint of each constant's first value.
+had a second value. Its payload is a fingerprint of each constant's first value, then the same for
+a few later sets of values, by which a miss is explained.
 """
 
 import hashlib
@@ -16,17 +17,28 @@ FORMAT_VERSION = 1
 FINGERPRINT_BYTES = 8
 
 
+_MOST_LATER = 7
+
+
 class Record(NamedTuple):
     first: bytes
     varying: frozenset[int] = frozenset()
+    later: tuple[bytes, ...] = ()
+    """The newest first."""
 
-    def differences(self, fingerprints: bytes) -> frozenset[int]:
-        old, new = (np.frombuffer(each, np.uint64) for each in (self.first, fingerprints))
-        return frozenset(np.flatnonzero(old != new).tolist())
+    def with_later(self, fingerprints: bytes) -> "Record":
+        return self._replace(later=(fingerprints, *self.later)[:_MOST_LATER])
 
-    def first_value(self, position: int, dtype: np.dtype[Any]) -> Any:
-        """Of a scalar that is no larger than its fingerprint."""
-        return np.frombuffer(self.first, dtype, 1, position * FINGERPRINT_BYTES)[0]
+
+def differences(old: bytes, new: bytes) -> list[int]:
+    """The positions at which two sets of fingerprints differ."""
+    before, after = (np.frombuffer(each, np.uint64) for each in (old, new))
+    return np.flatnonzero(before != after).tolist()
+
+
+def value_in(fingerprints: bytes, position: int, dtype: np.dtype[Any]) -> Any:
+    """Of a scalar that is no larger than its fingerprint."""
+    return np.frombuffer(fingerprints, dtype, 1, position * FINGERPRINT_BYTES)[0]
 
 
 def fingerprint(array: np.ndarray[Any, Any]) -> bytes:
@@ -48,12 +60,13 @@ def find(store: Store, name: str, count: int) -> Record | None:
         return None
     match entry.header:
         case {"format": 1, "varying": list(varying)} if set(varying) <= set(range(count)):
-            first = bytes(entry.payload())
-            if len(first) == count * FINGERPRINT_BYTES:
-                return Record(first, frozenset(varying))
+            data, size = bytes(entry.payload()), count * FINGERPRINT_BYTES
+            if data and len(data) % size == 0:
+                first, *later = (data[start : start + size] for start in range(0, len(data), size))
+                return Record(first, frozenset(varying), tuple(later))
     return None
 
 
 def save(store: Store, name: str, function: str, record: Record) -> None:
     header = {"format": FORMAT_VERSION, "function": function, "varying": sorted(record.varying)}
-    store.put(name, header, record.first)
+    store.put(name, header, b"".join([record.first, *record.later]))

@@ -6,7 +6,7 @@ import time
 import weakref
 from typing import Any
 
-from jaxcache._adapter import custom_calls, origin, stablehlo, toolchain
+from jaxcache._adapter import authors, custom_calls, origin, stablehlo, toolchain
 from jaxcache._adapter.lowering import deferred, trial
 from jaxcache._adapter.lowering.job import Described, Job
 from jaxcache._adapter.lowering.probe import Probe, probe
@@ -39,7 +39,9 @@ class _Key:
 def lower(store: Store, job: Job) -> Any:
     """What JAX expects of lowering. It raises only what that raises, and under JAXCACHE_VERIFY."""
     start = time.perf_counter()
-    known = Origin(function=job.function, source=job.source, jaxpr=weakref.ref(job.jaxpr))
+    known = Origin(
+        function=job.function, author=authors.of_jaxpr(job.jaxpr), jaxpr=weakref.ref(job.jaxpr)
+    )
     try:
         described = job.describe()
         key, record = _look_up(store, job, described)

@@ -107,7 +107,7 @@ class Compiles:
         return lowering.lower(store, job)
 
     def _handler_for(self, request: Request) -> Compilation | None:
-        stores, name = self._stores, bare_name(request.function)
+        stores, name = self._stores, bare_name(request.origin.function)
         if not (store := self._store_for(name, request.backend)):
             return None
         if not all(each.check(store.settings.strict) for each in request.further_features()):
@@ -131,9 +131,10 @@ class Compiles:
     def _explain(self, store: Store, request: Request, key: str, parts: dict[str, str]) -> Miss:
         history = self._history(store, bare_name(request.function))
         constants = None
-        if not store.settings.hoist_constants and (jaxpr := request.origin.jaxpr()):
+        jaxpr = request.origin.jaxpr() if request.origin.author.source else None
+        if jaxpr and not store.settings.hoist_constants:
             from jaxcache._hoisting import changes
 
             with suppress(Exception):  # The StableHLO will explain it, if less well.
-                constants = changes.since_first_compile(store, request.function, jaxpr)
+                constants = changes.since_earlier_compiles(store, request.origin.function, jaxpr)
         return Miss(store, history, request, key, parts, constants)

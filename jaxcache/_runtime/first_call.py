@@ -130,9 +130,10 @@ class FirstCall:
 
 def _skipped(target: Target, followed: Followed, started: float) -> Event:
     spent = max(0.0, time.time() - started)
+    author = target.jit.author
     return Event(
-        function=target.jit.name,
-        source=target.jit.source,
+        function=author.function if target.jit.name == "_fun" else target.jit.name,  # A pmap's.
+        source=author.source,
         outcome="skipped",
         was_lowered=False,
         key=followed.key,

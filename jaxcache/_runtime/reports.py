@@ -3,17 +3,16 @@
 import dataclasses
 import logging
 import sys
+import traceback
 from collections.abc import Sequence
 
-from jaxcache._base import events, own_work, runs
+from jaxcache._base import events, own_work, places, runs
 from jaxcache._base.errors import logger
-from jaxcache._base.events import Event
+from jaxcache._base.events import SKIP_TRACING, Event
 from jaxcache._base.objections import Objection
 from jaxcache._base.redaction import printable
 from jaxcache._base.signals import suppress
 from jaxcache._store.store import Store
-
-_SMALL = 0.5  # seconds
 
 
 def with_objections(event: Event, objections: Sequence[Objection]) -> Event:
@@ -21,8 +20,13 @@ def with_objections(event: Event, objections: Sequence[Objection]) -> Event:
     if not objections:
         return event
     has_more_to_say = len(objections) > 1 or objections[0].place.line
+    spared_by = {name: seconds for name, seconds in event.spared_by.items() if name != SKIP_TRACING}
+    if all(each.is_cured_by_trust for each in objections):
+        packages = dict.fromkeys(each.place.package for each in objections)
+        spared_by[f"JAXCACHE_TRUST={','.join(packages)}"] = event.trace_seconds
     return dataclasses.replace(
         event,
+        spared_by=spared_by,
         trace_reason=objections[0].text,
         advice=event.advice or objections[0].cure,
         objections=tuple(each.in_full for each in objections) if has_more_to_say else (),
@@ -30,12 +34,14 @@ def with_objections(event: Event, objections: Sequence[Objection]) -> Event:
 
 
 def completed(event: Event) -> Event:
-    is_small = event.trace_seconds + event.lower_seconds + event.compile_seconds < _SMALL
-    is_jaxs_own = not event.source and is_small
-    cure = "" if is_jaxs_own else event.advice
-    return dataclasses.replace(
-        event, source=event.source.removeprefix("?"), is_jaxs_own=is_jaxs_own, advice=cure
-    )
+    if not event.source:
+        return dataclasses.replace(event, is_jaxs_own=True, advice="")
+    source = event.source.removeprefix("?")
+    if not (source and places.is_users(source)):  # A library made the jit. The user called it.
+        stack = traceback.walk_stack(sys._getframe())
+        lines = ((frame.f_code.co_filename, number) for frame, number in stack)
+        source = places.nearest_users_line(lines) or source
+    return dataclasses.replace(event, source=source)
 
 
 def publish(store: Store, event: Event) -> None:

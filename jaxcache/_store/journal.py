@@ -5,6 +5,7 @@ Losing some of it costs statistics only, so nothing here warns, raises or waits 
 """
 
 import dataclasses
+import itertools
 import os
 import sys
 import threading
@@ -13,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from jaxcache._base import runs
-from jaxcache._base.events import Event
+from jaxcache._base.events import Event, explanation
 from jaxcache._base.settings import Settings
 from jaxcache._base.signals import suppress, unless_signalled
 from jaxcache._store import entry
@@ -116,14 +117,13 @@ class Journal:
         for event in events:
             totals[event.outcome] = totals.get(event.outcome, 0) + 1
             totals["seconds_saved"] = totals.get("seconds_saved", 0) + event.seconds_saved
-        rows = [vars(event) | {"process": os.getpid()} for event in events]
-        unexpected = [r for r in rows if r["reason"] or r["trace_reason"] or r["lower_reason"]]
-        misses = [*pages.misses, *unexpected]
+        started_ns = runs.started_ns()
+        rows = [vars(event) | {"process": os.getpid(), "run": started_ns} for event in events]
+        misses = [*pages.misses, *itertools.compress(rows, map(explanation, events))]
         # Eager operations come by the hundred, and must not push the user's functions out.
         small = [row for row in misses if row.get("is_jaxs_own")][-_MISSES_KEPT // 2 :]
         others = [row for row in misses if not row.get("is_jaxs_own")][len(small) - _MISSES_KEPT :]
         pages.misses = sorted(small + others, key=lambda row: row["started"])
-        started_ns = runs.started_ns()
         run = next((run for run in pages.runs if run.started_ns == started_ns), None)
         run = run or Run(started_ns, os.path.basename((sys.argv or [""])[0]))
         if run.count < _EVENTS_PER_RUN:

@@ -38,10 +38,9 @@ def test_edits_between_runs(project):
 
     # Against the program of the same shape, although that is not the latest.
     reason = train(project, rate=0.25).event.reason
-    assert reason.startswith(
-        "global LEARNING_RATE in train.py changed; its StableHLO first differs"
+    assert reason == (
+        "global LEARNING_RATE in train.py changed; a constant changed at train.py:10 (0.5 -> 0.25)"
     )
-    assert re.search(r"line 4: `.*5.000000e-01.*` -> `.*2.500000e-01", reason)
 
     reason = train(project, rate=0.25, op="cos").event.reason
     assert re.search("the function f changed; .*stablehlo.sine.* -> .*stablehlo.cosine", reason)
@@ -50,7 +49,7 @@ def test_edits_between_runs(project):
     assert train(project, XLA_FLAGS=flags).event.reason == (
         "XLA flag --xla_cpu_enable_fast_math unset -> true; XLA flag --xla_disable_hlo_passes added"
     )
-    listed = [row["reason"] for row in project.ask("explain", "f")]
+    listed = [row["reason"] for row in project.ask("explain", "f", "--all")]
     assert (len(listed), listed[1], listed[-1]) == (5, reason, "not stored yet")
 
 
@@ -96,7 +95,7 @@ def test_misses_within_a_process_and_their_cures(project):
         for name in ("weights", "dtype", "option", "placed")
         for event in events_of(run, name)[1:]
     ] == [
-        "a large baked-in constant changed",
+        "a constant changed at main.py:19",
         "argument x: f32[2] -> u8[2]",
         "compiler option xla_embed_ir_in_executable False -> True",
         "placement of argument x: not placed -> committed to a device",
@@ -160,7 +159,8 @@ def test_variables_and_globals_are_stored_as_digests(project):
 def test_the_users_functions_come_first_and_the_rest_is_one_row(project):
     project.script("""
         import logging, time
-        logging.basicConfig(level=logging.INFO)
+        logging.basicConfig()
+        logging.getLogger("jaxcache").setLevel("INFO")
         jaxcache.initialize_cache(skip_tracing=True)
         weights = [jnp.ones(n) * 2 for n in range(1, 13)]
         @jax.jit
@@ -191,3 +191,76 @@ def test_a_program_that_follows_the_order_of_a_set_says_so(project):
     for seed in (1, 2):
         project.run(PYTHONHASHSEED=seed, JAXCACHE_SKIP_TRACING=0)
     assert "PYTHONHASHSEED" in project.cli("explain", COLUMNS=900).stdout
+
+
+def test_a_miss_is_compared_with_the_nearest_program(project):
+    project.script("""
+        jaxcache.initialize_cache()
+        def run(name, g):
+            g.__name__ = name
+            jax.jit(g)(1.0)
+        for a, b in [(1.0, 5.0), (2.0, 5.0), (8.0, 9.0), (2.0, 6.0)]:
+            run("numbers", lambda x: x * a + b)
+        for names in ("sin cos exp", "tanh log1p erf", "sin cos erf"):
+            g, h, k = (getattr(jax.lax, name) for name in names.split())
+            run("steps", lambda x: k(h(g(x))))
+    """)
+    run = project.run()
+    assert events_of(run, "numbers")[-1].reason == "a constant changed at main.py:13 (5.0 -> 6.0)"
+    assert re.search("exponential.* -> .*erf", events_of(run, "steps")[-1].reason)
+
+
+def test_explain_shows_the_last_run_unless_asked_for_more(project):
+    for width in (1, 2):
+        train(project, width=width)
+    assert ["argument" in row["reason"] for row in project.ask("explain")] == [True]
+    train(project, width=2)
+    assert "The last run had no misses" in project.cli("explain").stdout
+    assert len(project.ask("explain", "--all")) == 2
+
+
+@pytest.mark.parametrize("skips", [0, 1])
+def test_programs_have_the_users_names_lines_and_times(project, skips):
+    project.write("site-packages/library.py", "import jax\nsolve = jax.jit(lambda x: x + 1)")
+    project.script("""
+        import time
+        sys.path.append("site-packages")
+        jaxcache.initialize_cache()
+        import library
+        def body(c, _):
+            time.sleep(0.3)
+            return c + 1, None
+        def looped(c): return c + 1
+        def mapped(x): return x * 2
+        jax.lax.scan(body, 0.0, length=3)
+        jax.lax.while_loop(lambda c: c < 3, looped, 0.0)
+        jax.pmap(mapped)(np.ones(1))
+        library.solve(1.0)
+        jax.random.uniform(jax.random.key(0), (3,))
+    """)
+    for _ in ("cold", "warm"):
+        users = [e for e in project.run(JAXCACHE_SKIP_TRACING=skips).events if not e["is_jaxs_own"]]
+        assert [(e["function"], e["source"].rpartition("/")[2]) for e in users] == [
+            *[("body", "main.py:12"), ("looped", "main.py:15")],
+            *[("mapped", "main.py:16"), ("<lambda>", "main.py:20")],
+        ]
+        assert users[0]["trace_seconds"] >= 0.3
+
+
+def test_the_summary_says_what_was_spent_and_which_setting_would_help(project):
+    project.script("""
+        import time
+        @jax.jit
+        def f(x):
+            time.sleep(0.6)
+            return x + 1
+        f(1.0)
+    """)
+    said = project.cli("run", "--", project.python, "main.py").stderr.splitlines()[-1]
+    phases = r"spent (\S+) s tracing, \S+ s lowering, \S+ s compiling and 0.0 s loading"
+    found = re.fullmatch(
+        rf"jaxcache: {phases}. JAXCACHE_SKIP_TRACING=1 could spare up to \1 s.", said
+    )
+    assert float(found[1]) >= 0.6
+    asked = project.cli("run", "--skip-tracing", "--", project.python, "main.py")
+    assert asked.stderr.endswith("loading.\n")

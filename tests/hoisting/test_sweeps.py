@@ -170,8 +170,8 @@ def test_other_machines_load_the_shared_version(project, way):
     sweep(project, (1, 5), (2, 5), **remote)
     elsewhere = {"JAXCACHE_DIR": project.root / "elsewhere"}
     if way == "bundle":
-        project.cli("export", "bundle.zip")
-        project.cli("import", "bundle.zip", **elsewhere)
+        project.cli("pack", "bundle.zip")
+        project.cli("unpack", "bundle.zip", **elsewhere)
     variables = {"JAXCACHE_READONLY": 1} if way == "read-only" else elsewhere | remote
     assert sweep(project, (3, 5), **variables) == ["hit"]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from jax._src.interpreters import mlir, pxla
 
-from jaxcache._adapter import by_name, jitted, origin
+from jaxcache._adapter import authors, by_name, origin
 from jaxcache._adapter.hoisting import packs, rewrite
 from jaxcache._adapter.hoisting.survey import Constant
 from jaxcache._base.errors import Declined
@@ -28,13 +28,12 @@ class Program:
 
     @property
     def is_jaxs_own(self) -> bool:
-        return not jitted.author_of(self.jaxpr).source
+        return not authors.of_jaxpr(self.jaxpr).source
 
     def lower(self) -> Any:
         return self.lower_sharding_computation(**self.arguments)
 
     def lower_with_hidden(self, constants: Sequence[Constant]) -> Any:
-        packs.install()
         jaxpr, values = rewrite.hoisted(self.jaxpr, constants)
         parameters = mlir.LoweringParameters(hoist_constants_as_args=True)
         changes = {"closed_jaxpr": jaxpr, "lowering_parameters": parameters}
@@ -53,6 +52,7 @@ def origin_of(lowered: Any) -> origin.Origin | None:
 
 def install(lower: Callable[[Program], Any]) -> None:
     """`lower` returns what one of `Program`'s two methods does."""
+    packs.install()
     original = pxla.lower_sharding_computation
 
     @functools.wraps(original)

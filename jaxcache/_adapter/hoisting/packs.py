@@ -6,10 +6,12 @@ two functions which those are, and we add the packs to their answers.
 
 import functools
 import math
+import operator
 import weakref
 from collections.abc import Iterable
 from typing import Any
 
+import jax
 from jax._src import core
 from jax._src.interpreters import mlir
 from jax._src.lib.mlir.dialects import hlo
@@ -24,7 +26,7 @@ class Pack:
 
     def __init__(self, size: int, dtype: Any) -> None:
         self.shape, self.dtype, self.ndim = (size,), dtype, 1
-        self.aval = core.shaped_abstractify(self)
+        self.aval = core.shaped_abstractify(jax.ShapeDtypeStruct(self.shape, dtype))
 
 
 read = core.Primitive("hoisted_constant")
@@ -58,8 +60,8 @@ def _each_once(arguments: Iterable[tuple[Any, Any]]) -> HiddenArguments:
     return list({id(value): (value, aval) for value, aval in arguments}.values())
 
 
-@functools.cache
 def install() -> None:
+    core.pytype_aval_mappings[Pack] = operator.attrgetter("aval")
     mlir.register_lowering(read, _lower_read)
     rules.count_as_own(read, version=1)
     in_jaxpr, in_params = core.jaxpr_const_args, core.eqn_params_const_args

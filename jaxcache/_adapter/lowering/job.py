@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from jax._src import core
 
-from jaxcache._adapter import jitted
 from jaxcache._adapter.lowering import options, rules, walk
 from jaxcache._adapter.lowering.options import Options
 from jaxcache._adapter.lowering.tokens import digest
@@ -37,10 +36,6 @@ class Job:
     @property
     def jaxpr(self) -> Any:
         return self.arguments["jaxpr"]
-
-    @property
-    def source(self) -> str:
-        return jitted.source_of(self.jaxpr.jaxpr.debug_info.func_src_info)
 
     @property
     def backend(self) -> Any:

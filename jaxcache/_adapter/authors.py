@@ -1,0 +1,54 @@
+"""Names a program for the user's function in it, where JAX names it for one of its own."""
+
+import os
+import sys
+from typing import Any, NamedTuple
+
+import jax
+from jax._src import core
+
+_JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
+_PMAP_FILE = os.path.join(_JAX_FOLDER, "_src", "pmap.py")
+
+
+class Author(NamedTuple):
+    function: str
+    source: str
+    """Its file and line, or "?". Empty if the program is all JAX's own."""
+
+
+def of_function(described: str) -> Author:
+    """From JAX's words for a function, such as "f at main.py:3"."""
+    function, _, place = described.partition(" at ")
+    if place.startswith(_PMAP_FILE):
+        return _of_running_pmap() or Author(function, "?")
+    return Author(function, "" if place.startswith(_JAX_FOLDER) else place or "?")
+
+
+def of_jaxpr(closed: Any) -> Author:
+    """The outermost function in it that is not JAX's own, such as the body of a bare `scan`."""
+    waiting = [getattr(closed, "jaxpr", closed)]
+    seen: set[Any] = set()
+    for jaxpr in waiting:
+        author = of_function(jaxpr.debug_info.func_src_info)
+        if author.source and (author.source != "?" or not seen):
+            return author
+        for equation in jaxpr.eqns:
+            inner = [each for each in core.jaxprs_in_params(equation.params) if each not in seen]
+            seen.update(inner)
+            waiting += inner[:: 1 if equation.primitive.name != "while" else -1]  # Body first.
+    return Author("", "")
+
+
+def _of_running_pmap() -> Author | None:
+    """No jaxpr names the function that was mapped, but pmap's wrapper holds it."""
+    frame: Any = sys._getframe()
+    while frame := frame.f_back:
+        if frame.f_code.co_filename == _PMAP_FILE and "fun" in frame.f_code.co_freevars:
+            function = frame.f_locals["fun"]
+            while hasattr(function, "func") and not hasattr(function, "__name__"):
+                function = function.func
+            code = getattr(function, "__code__", None)
+            source = f"{code.co_filename}:{code.co_firstlineno}" if code else "?"
+            return Author(str(getattr(function, "__name__", "pmap")), source)
+    return None
