@@ -20,6 +20,8 @@ class _OnClearBackends:
         if not xla_bridge.backends_are_initialized():
             self._stop_guessing()
             toolchain.forget_backends()
+            if snapshots := sys.modules.get("jaxcache._base.snapshot"):
+                snapshots.DictSnapshot.forget_all()  # One of JAX's globals held the client.
             if options := sys.modules.get("jaxcache._adapter.lowering.options"):
                 options.Options.forget()
 

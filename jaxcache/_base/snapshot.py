@@ -4,6 +4,7 @@ import ctypes
 import operator
 import sys
 import sysconfig
+import weakref
 from collections.abc import Iterator, Sequence
 from types import FunctionType
 from typing import Any
@@ -55,11 +56,20 @@ class FunctionSnapshot:
 
 
 class DictSnapshot:
+    _all: "weakref.WeakSet[DictSnapshot]" = weakref.WeakSet()
+
     def __init__(self, dicts: list[dict[Any, Any]]) -> None:
         self._dicts = dicts
         self._live_versions = _Words(dicts * _HAS_VERSIONS, [_VERSION_AT])
         self._versions = self._live_versions.read()
         self._copies = list(map(dict.copy, dicts))
+        self._all.add(self)
+
+    @classmethod
+    def forget_all(cls) -> None:
+        """Let go of the old values. Every key then counts as changed."""
+        for each in list(cls._all):
+            each._versions, each._copies = b"", [{} for _ in each._dicts]
 
     def changes(self) -> Iterator[tuple[Any, object, object]]:
         """Each key with its old and new value. Those that the caller goes past are forgotten."""

@@ -1,4 +1,4 @@
-"""A run in words: what the cache did, what was still spent, and the setting that would help most."""
+"""A run in words: what the cache did, what was still spent, and which setting would help."""
 
 from jaxcache._base.events import Stats
 

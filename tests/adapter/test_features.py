@@ -44,7 +44,7 @@ def private_names(path):
 
 
 def test_the_lists_of_needs_are_complete():
-    words = {word for need in NEEDS for word in need.split(".")}
+    words = {word for need in NEEDS for word in need.split(".")} | {"_get_vjp"}  # A parameter.
     words |= READ_UNDER_GUARD | JAXCACHES_OWN | PYTHONS_OWN
     undeclared = {
         f"{path.name}: {name}"

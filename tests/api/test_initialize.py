@@ -195,7 +195,7 @@ def test_a_backend_that_cannot_serialize_warns_once(project):
         show(float(jax.jit(lambda x: x + 1)(jax.jit(lambda x: x * 2)(1.0))))
     """)
     run = project.run()
-    assert (run.shown, run.bypasses) == ([["float", "3.0"]], 2)
+    assert (run.shown, run.bypasses) == ([["float", "3.0"]], 1)
     assert len(run.warnings) == 1
     assert "cannot serialize" in run.warnings[0]
 

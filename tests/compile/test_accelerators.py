@@ -55,14 +55,20 @@ def test_jaxs_own_partitioning_rules_count_by_what_they_are_given(project):
     project.script("""
         from jax._src.cudnn import fused_attention_stablehlo as cudnn
         from jaxcache._adapter import partitioning, stablehlo
-        cudnn.check_cudnn_version, cudnn.check_compute_capability = lambda: 99900, lambda _: True
-        cudnn.is_cuda_compute_capability_equal = lambda _: False
-        cudnn.check_is_flash_attention = lambda *_, **__: None
+        from unittest import mock
+        as_on_a_gpu = mock.patch.multiple(
+            cudnn,
+            check_cudnn_version=lambda: 99900,
+            check_compute_capability=lambda _: True,
+            is_cuda_compute_capability_equal=lambda _: False,
+            check_is_flash_attention=lambda *_, **__: None,
+        )
         mesh = jax.sharding.Mesh(jax.devices(), "batch")
         x = jax.ShapeDtypeStruct((4, 64, 2, 64), "bfloat16", sharding=jax.NamedSharding(mesh, jax.P("batch")))
         for scale in (1.0, 0.5):
             def f(x): return cudnn.dot_product_attention(x, x, x, scale=scale).sum()
-            lowered = jax.jit(jax.grad(f)).trace(x).lower(lowering_platforms=("cuda",))
+            with as_on_a_gpu:
+                lowered = jax.jit(jax.grad(f)).trace(x).lower(lowering_platforms=("cuda",))
             found = stablehlo.identity(lowered.compiler_ir(), lambda at: partitioning.digest_of_rules(at, "cuda"))
             assert stablehlo.PARTITIONING in found.targets and not found.reason_to_bypass
             print(found.digest)

@@ -1,5 +1,7 @@
 """Things that a program must not notice, and platforms on which a level is absent."""
 
+import shutil
+
 import pytest
 from harness import FOUR_DEVICES, events_of, outcomes
 
@@ -83,10 +85,9 @@ def test_a_load_takes_this_runs_dump_options(project, skip):
     dumping = {"XLA_FLAGS": f"--xla_dump_to={folder} --xla_dump_hlo_snapshots"}
 
     def snapshots(**variables):
-        for path in folder.glob("*"):
-            path.unlink()
+        shutil.rmtree(folder, ignore_errors=True)
         snapshots.run = project.run(JAXCACHE_SKIP_TRACING=skip, **variables)
-        return len(list(folder.glob("*snapshot*")))
+        return len(list(folder.rglob("*snapshot*")))
 
     assert snapshots(**dumping) and project.entries()
     assert snapshots(**dumping) and snapshots.run.misses == 0

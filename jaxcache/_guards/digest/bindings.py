@@ -63,7 +63,9 @@ class Bindings:
         facts.append([self._tokens.get(id(each)) or self._token(each, "") for each in others])
         own, found = set(map(id, values)), tables()
         for name, table in found:
-            rows = (row for row in list(table.items()) if id(row[0]) in own)
+            rows = (
+                row for row in list(table.items()) if id(row[0]) in own and not _is_ours(row[1])
+            )
             facts += [(key.name, self._token(rule, f"{name}[{key.name}]")) for key, rule in rows]
         self._namespaces += classes + [table for _, table in found]
         self.digest = hashlib.sha256(marshal.dumps(facts, 2)).hexdigest()[:32]
@@ -119,7 +121,7 @@ class Bindings:
 
     def _unless_foreign(self, function: Any, name: str) -> Any:
         """None for one of our own, such as those that `enable_jaxpr_pickling` adds."""
-        if function.__code__.co_filename.startswith(tiers.OWN_FOLDER):
+        if _is_ours(function):
             return None
         if tiers.is_watched_function(function) and not _is_borrowed(
             objects.globals_of(function).get("__name__")
@@ -157,6 +159,10 @@ class Bindings:
         if depth == 3 or not inside:
             self._tokens[id(value)] = token
         return token
+
+
+def _is_ours(value: Any) -> bool:
+    return type(value) is FunctionType and value.__code__.co_filename.startswith(tiers.OWN_FOLDER)
 
 
 def _is_callable(cls: type) -> bool:
