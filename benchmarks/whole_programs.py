@@ -16,6 +16,7 @@ from common import HERE, at_least, at_most, prepare, table
 
 PROGRAMS = sorted(path.stem for path in HERE.glob("programs/*.py"))
 LAUNCHERS = {"default": ["--"], "skipping": ["--skip-tracing", "--"]}
+LAUNCHERS["hoisting"] = ["--hoist-constants", "--"]
 # Each with its figure, the two cases, and the targets for one program and for the mean.
 RATIOS = {
     "default": {

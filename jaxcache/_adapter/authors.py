@@ -1,5 +1,6 @@
 """Names a program for the user's function in it, where JAX names it for one of its own."""
 
+import inspect
 import os
 import sys
 from typing import Any, NamedTuple
@@ -44,8 +45,8 @@ def _of_running_pmap() -> Author | None:
     """No jaxpr names the function that was mapped, but pmap's wrapper holds it."""
     frame: Any = sys._getframe()
     while frame := frame.f_back:
-        if frame.f_code.co_filename == _PMAP_FILE and "fun" in frame.f_code.co_freevars:
-            function = frame.f_locals["fun"]
+        if frame.f_code.co_filename == _PMAP_FILE and "infer_params" in frame.f_code.co_freevars:
+            function = inspect.getclosurevars(frame.f_locals["infer_params"]).nonlocals.get("fun")
             while hasattr(function, "func") and not hasattr(function, "__name__"):
                 function = function.func
             code = getattr(function, "__code__", None)

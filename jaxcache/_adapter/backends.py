@@ -1,6 +1,5 @@
 """Keeps what jaxcache holds of a backend from showing: its client, and programs loaded ahead."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -8,30 +7,32 @@ from jax._src import util, xla_bridge
 from jax._src.lib import xla_client
 
 from jaxcache._adapter import toolchain
+from jaxcache._base.snapshot import DictSnapshot
 
 
-class _OnClearBackends:
+class _WhenCleared:
     """`clear_backends()` drops the clients, and then clears all registered caches."""
 
-    def __init__(self, stop_guessing: Callable[[], None]) -> None:
-        self._stop_guessing = stop_guessing
+    def __init__(self, forget: Callable[[], object]) -> None:
+        self._forget = forget
 
     def cache_clear(self) -> None:
         if not xla_bridge.backends_are_initialized():
-            self._stop_guessing()
-            toolchain.forget_backends()
-            if snapshots := sys.modules.get("jaxcache._base.snapshot"):
-                snapshots.DictSnapshot.forget_all()  # One of JAX's globals held the client.
-            if options := sys.modules.get("jaxcache._adapter.lowering.options"):
-                options.Options.forget()
+            self._forget()
 
 
 _kept: list[object] = []  # JAX refers to a registered cache weakly.
 
 
-def install(stop_guessing: Callable[[], None]) -> None:
-    _kept.append(_OnClearBackends(stop_guessing))
+def when_cleared(forget: Callable[[], object]) -> None:
+    """For whatever holds a client, a device or a mesh, and so would keep a backend alive."""
+    _kept.append(_WhenCleared(forget))
     util.register_cache(_kept[-1], "jaxcache")
+
+
+def install(stop_guessing: Callable[[], None]) -> None:
+    for forget in (stop_guessing, toolchain.forget_backends, DictSnapshot.forget_all):
+        when_cleared(forget)
     original = xla_client.Client.live_executables
 
     def live_executables(client: Any) -> Any:

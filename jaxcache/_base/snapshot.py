@@ -7,7 +7,7 @@ import sysconfig
 import weakref
 from collections.abc import Iterator, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -56,7 +56,7 @@ class FunctionSnapshot:
 
 
 class DictSnapshot:
-    _all: "weakref.WeakSet[DictSnapshot]" = weakref.WeakSet()
+    _all: ClassVar["weakref.WeakSet[DictSnapshot]"] = weakref.WeakSet()
 
     def __init__(self, dicts: list[dict[Any, Any]]) -> None:
         self._dicts = dicts

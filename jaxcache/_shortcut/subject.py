@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxcache._adapter import ambient, calls, toolchain
+from jaxcache._adapter import ambient, backends, calls, toolchain
 from jaxcache._adapter import values as jax_values
 from jaxcache._adapter.calls import Call
 from jaxcache._adapter.jitted import Jit
@@ -105,17 +105,18 @@ def _setting() -> dict[str, str]:
     }
 
 
-_last_options: list[tuple[list[object], dict[str, str]]] = [([], {})]
+_last_options: list[tuple[list[object], dict[str, str]]] = []
+backends.when_cleared(_last_options.clear)
 
 
 def _options() -> dict[str, str]:
     """Described anew only when one has changed."""
     options = ambient.main_options()
-    values, (old_values, parts) = list(options.values()), _last_options[0]
+    values, (old_values, parts) = list(options.values()), next(iter(_last_options), ([], {}))
     if not parts or not all(map(operator.is_, values, old_values)):
         parts = {f"JAX option {name}": repr(value) for name, value in options.items()}
         parts |= toolchain.default_option_parts()
-        _last_options[0] = values, parts
+        _last_options[:] = [(values, parts)]
     return parts
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from harness import Project, audit, on_a_terminal, outcomes
 
-from jaxcache._store import entry
+from jaxcache._store import entry, locks
 
 pytestmark = pytest.mark.xdist_group("cli")
 
@@ -51,9 +51,6 @@ def template(tmp_path_factory):
     project.run("main.py")
     project.run("main.py")
     return project
-
-
-from jaxcache._store import locks
 
 
 @pytest.fixture

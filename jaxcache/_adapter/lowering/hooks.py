@@ -13,7 +13,7 @@ from typing import Any
 from jax._src import compiler, dispatch
 from jax._src.interpreters import mlir, pxla
 
-from jaxcache._adapter import bare_traces, by_name, origin
+from jaxcache._adapter import backends, bare_traces, by_name, origin
 from jaxcache._adapter.lowering import rules, trial
 from jaxcache._adapter.lowering.job import Job
 from jaxcache._adapter.lowering.options import Options
@@ -32,6 +32,7 @@ def install(lower: Callable[[Job], Any]) -> None:
     """`lower` returns what `Job.lower` does, or something in its place."""
     trial.install()
     bare_traces.install()
+    backends.when_cleared(Options.forget)
     with suppress(Exception):  # It would fail again for each program, with a reason.
         rules.take_stock()
         Options.now()

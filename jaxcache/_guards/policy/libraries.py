@@ -32,8 +32,6 @@ class Kind(enum.Enum):
     """A function whose result depends on its arguments alone. It is not watched."""
     PURE_NATIVE = enum.auto()
     """A module whose native code reads only its arguments, and the globals in `Entry.details`."""
-    VALUE = enum.auto()
-    """A class whose instances are equal if their attributes are, so that a copy will do."""
 
 
 class Entry(NamedTuple):
