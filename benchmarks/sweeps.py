@@ -1,4 +1,4 @@
-"""Sweeps of a constant with `hoist_constants`, beside JAX's own cache, which compiles each value."""
+"""Sweeps with `hoist_constants`, beside JAX's own cache, which compiles each value."""
 
 import argparse
 import json

@@ -46,7 +46,8 @@ def _of_running_pmap() -> Author | None:
     frame: Any = sys._getframe()
     while frame := frame.f_back:
         if frame.f_code.co_filename == _PMAP_FILE and "infer_params" in frame.f_code.co_freevars:
-            function = inspect.getclosurevars(frame.f_locals["infer_params"]).nonlocals.get("fun")
+            held = inspect.getclosurevars(frame.f_locals["infer_params"]).nonlocals
+            function: Any = held.get("fun")
             while hasattr(function, "func") and not hasattr(function, "__name__"):
                 function = function.func
             code = getattr(function, "__code__", None)

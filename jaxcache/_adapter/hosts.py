@@ -4,13 +4,16 @@ import contextlib
 import time
 
 import jax
-from jax._src import distributed
+from jax._src import distributed, xla_bridge
 
 _YES, _NO = "yes", "no"
 
 
 def is_one_of_several() -> bool:
-    return distributed.global_state.num_processes > 1
+    """A TPU pod is, with no coordinator. It is asked only once a backend runs."""
+    return distributed.global_state.num_processes > 1 or (
+        xla_bridge.backends_are_initialized() and jax.process_count() > 1
+    )
 
 
 def is_first_to(claim: str) -> bool:
@@ -60,7 +63,7 @@ def all_say_yes(poll: str, voters: int, answer: bool, timeout: float) -> bool | 
 def first_proposal(topic: str, proposal: str) -> str | None:
     """What the first host to ask proposed, with no waiting. None if the hosts cannot talk."""
     if (client := distributed.global_state.client) is None:
-        return proposal if jax.process_count() == 1 else None
+        return proposal if not is_one_of_several() else None
     with contextlib.suppress(jax.errors.JaxRuntimeError):  # A key can be set only once.
         client.key_value_set(f"jaxcache/{topic}", proposal)
     with contextlib.suppress(jax.errors.JaxRuntimeError):

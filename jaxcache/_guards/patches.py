@@ -149,7 +149,7 @@ def _put(owner: Any, name: str, value: Any) -> None:
         object.__dict__["__class__"].__set__(owner, value)
     elif type(owner) is dict:
         owner.pop(name) if value is _Missing else owner.update({name: value})
-    elif owner.__flags__ & _STATIC_BUILTIN or name[:2] != "__":
+    elif owner.__flags__ & _STATIC_BUILTIN or name[:2] != "__" or _is_field(_get(owner, name)):
         # `setattr` cannot find the dict of the one, and pybind11's would assign to a property.
         _put(gc.get_referents(type.__dict__["__dict__"].__get__(owner))[0], name, value)
         ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
@@ -160,6 +160,10 @@ def _put(owner: Any, name: str, value: Any) -> None:
                 native.__delattr__(owner, name)
             else:
                 native.__setattr__(owner, name, value)
+
+
+def _is_field(member: object) -> bool:
+    return hasattr(type(member), "__set__")
 
 
 def _has_native_setattr(metaclass: type) -> bool:

@@ -56,7 +56,7 @@ def name_of(function: str, outline: bytes) -> str:
 
 def find(store: Store, name: str, count: int) -> Record | None:
     """`count` is the number of the program's constants."""
-    if (entry := store.get(name).entry) is None:
+    if (entry := store.get(name, remote=store.settings.hoist_constants).entry) is None:
         return None
     match entry.header:
         case {"format": 1, "varying": list(varying)} if set(varying) <= set(range(count)):
@@ -68,5 +68,7 @@ def find(store: Store, name: str, count: int) -> Record | None:
 
 
 def save(store: Store, name: str, function: str, record: Record) -> None:
+    """With hoisting off, it only explains misses, and stays on this machine."""
     header = {"format": FORMAT_VERSION, "function": function, "varying": sorted(record.varying)}
-    store.put(name, header, b"".join([record.first, *record.later]))
+    payload = b"".join([record.first, *record.later])
+    store.put(name, header, payload, remote=store.settings.hoist_constants)

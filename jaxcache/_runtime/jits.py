@@ -174,7 +174,8 @@ class Jits:
         """Hand it this thread's calls of watched functions, before they are traced."""
         self._local.catch = catch
         try:
-            yield
+            with self._onlooker.first_call():  # A watch of the caller would keep theirs out.
+                yield
         finally:
             self._local.catch = None
 

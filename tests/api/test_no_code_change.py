@@ -37,7 +37,8 @@ def test_run_caches_a_program_and_its_children(project):
     assert len({event["process"] for event in project.ask("report")["events"]}) == 2
     warm = project.cli(*command, PYTHONPATH=search, JAXCACHE_DIR=None, JAXCACHE_READONLY=1)
     assert re.fullmatch(
-        r"jaxcache: 2 hits \(0 without tracing\), 0 misses, \S+ s saved\n", warm.stderr
+        r"jaxcache: 2 hits \(0 without tracing\), 0 misses, \S+ s saved\njaxcache: spent .*\n",
+        warm.stderr,
     )
 
 

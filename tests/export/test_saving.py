@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from formats.write_function import Layer, model
 from harness import FOUR_DEVICES, outcomes
+from libraries import require
 
 import jaxcache
 from jaxcache._export.saved import file
@@ -400,6 +401,7 @@ LIBRARIES = """
 
 @pytest.mark.ecosystem
 def test_linen_nnx_optax_and_equinox_pytrees_go_in_and_out(project):
+    require("flax.nnx")
     project.script(
         LIBRARIES
         + """

@@ -108,7 +108,7 @@ CHANGES |= {
     "absl_flags": """
         from absl import flags, logging
         flags.DEFINE_float("CASE", 1.0, ""); flags.DEFINE_string("CASE_run", str(os.getpid()), "")
-        flags.FLAGS(["program", "--CASE=<<2|3>>"])
+        flags.FLAGS(["program", "--CASE=<<2|3>>"]); logging.use_absl_handler()  # As `app.run` does.
         def f(x):
             logging.vlog(1, "tracing")
             return x * flags.FLAGS.CASE""",

@@ -158,12 +158,12 @@ NEED_THE_EXTRA_LARGE = {
         def f(x): return force(x)
         show((cached_jit(f)(X), force(X)))""",
 }
-TRIED_THROUGH_OMEGACONF = {"antlr4", "omegaconf.grammar", "typing_extensions"}
+TRIED_THROUGH_OTHERS = {"optree", "antlr4", "omegaconf.grammar", "typing_extensions"}
 
 
 def test_every_entry_has_a_refutation_and_the_versions_that_it_holds_for():
     modules = {entry.module for entry in TABLE}
-    tried = {*REFUTATIONS, *NEED_THE_EXTRA_LARGE, *TRIED_THROUGH_OMEGACONF}
+    tried = {*REFUTATIONS, *NEED_THE_EXTRA_LARGE, *TRIED_THROUGH_OTHERS}
     assert modules | TRUSTED.keys() == tried
     assert {module.partition(".")[0] for module in modules} - {"functools", "jax"} == {*VERSIONS}
 

@@ -98,7 +98,9 @@ def denying(port, is_denied, code="AccessDenied"):
         def forward(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as server:
-                server.request(self.command, self.path, body, dict(self.headers))
+                is_stopped = self.command == "PUT" and is_denied("PUT", 200)  # It must not arrive.
+                method, sent = ("GET", {}) if is_stopped else (self.command, dict(self.headers))
+                server.request(method, self.path, None if is_stopped else body, sent)
                 answer = server.getresponse()
                 status, headers, body = answer.status, answer.getheaders(), answer.read()
             if is_denied(self.command, status):

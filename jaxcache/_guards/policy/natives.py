@@ -46,7 +46,7 @@ _PURE_PACKAGES = (
     *(f"pandas._libs.{name}" for name in ("algos", "arrays", "groupby", "hashtable", "index")),
     *(f"pandas._libs.{name}" for name in ("indexing", "internals", "interval", "join", "lib")),
     *(f"pandas._libs.{name}" for name in ("missing", "ops", "ops_dispatch", "properties")),
-    *("pandas._libs.reshape", "pandas._libs.tslib", "pandas._libs.tslibs"),
+    *("pandas.api.types", "pandas._libs.reshape", "pandas._libs.tslib", "pandas._libs.tslibs"),
 )
 """Numerical code. Where pandas asks for the time, it does so through a method that has a trap."""
 _PURE_NUMPY_FUNCTIONS = (
@@ -58,7 +58,7 @@ _PURE_NUMPY_FUNCTIONS = (
     "normalize_axis_index packbits promote_types putmask ravel_multi_index result_type scalar "
     "shares_memory unpackbits unravel_index vdot where zeros _array_converter _get_extobj_dict "
     "_make_extobj _monotonicity _place _reconstruct _unique_hash _vec_string "
-    "_discover_array_parameters"
+    "_discover_array_parameters _finfo_get_realdtype _populate_finfo_constants"
 )
 _PURE_BY_NAME = {
     "sys": "exc_info exception getrecursionlimit getsizeof intern getdefaultencoding version_info "

@@ -119,6 +119,8 @@ class Flow:
         if name not in namespace:
             namespace = objects.loaded("builtins") or {}
         if entry and entry.kind is Kind.SCOPES and children:
+            if tiers.is_watched_class(type(children[0])):
+                self._escape(*self._read(reads.ClassOf, children[0]))
             return self._escape(*self._read(reads.Scopes, children[0], entry.details))
         if children and not self._needs_no_following(namespace, name, children[0], site):
             self.found(namespace.get(name), children, value, site)
