@@ -107,7 +107,7 @@ def add_up(total: Stats, counts: Mapping[str, Any]) -> None:
             setattr(total, name, getattr(total, name) + value)
 
 
-def explanation(event: Event) -> str:
+def explanation(event: Event) -> list[str]:
     """Why it compiled, traced or lowered, and the cure. Empty if it did none needlessly."""
     is_new = event.trace_reason and event.trace_reason not in event.reason and not event.objections
     facts = [event.reason, f"traced because {event.trace_reason}" if is_new else ""]
@@ -117,4 +117,4 @@ def explanation(event: Event) -> str:
     is_new_advice = event.advice and not any(event.advice in each for each in event.objections)
     text = "; ".join(filter(None, facts)) + (f". {event.advice}" if is_new_advice else "")
     objections = (f"traced because {objection}" for objection in event.objections)
-    return "\n".join(filter(None, [text, *objections]))
+    return list(filter(None, [text, *objections]))

@@ -3,6 +3,8 @@
 import enum
 from typing import NamedTuple
 
+from jaxcache._base import places
+
 
 class Cause(enum.Enum):
     OTHER = enum.auto()
@@ -81,7 +83,7 @@ class Objection(NamedTuple):
 
     @property
     def in_full(self) -> str:
-        line, users_line, _ = self.place
+        line, users_line = map(places.short, self.place[:2])
         route = f", reached from {users_line}" if users_line not in ("", line) else ""
         where = f" (at {line}{route})" if line else ""
         return f"{self.text}{where}. {self.cure}".rstrip()

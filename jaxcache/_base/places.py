@@ -21,3 +21,12 @@ def is_users(path: str) -> bool:
 def nearest_users_line(lines: Iterable[tuple[str, int]]) -> str:
     """Of a stack's files and line numbers, innermost first. Empty if none is the user's."""
     return next((f"{path}:{number}" for path, number in lines if is_users(path)), "")
+
+
+def short(place: str) -> str:
+    """A library's file from its package on, and any other by its name alone."""
+    return (
+        place.rpartition(f"-packages{os.sep}")[2]
+        if is_installed(place)
+        else os.path.basename(place)
+    )

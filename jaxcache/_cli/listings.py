@@ -3,10 +3,10 @@
 import collections
 import dataclasses
 import math
-import os
 from argparse import Namespace
 from typing import Any
 
+from jaxcache._base import places
 from jaxcache._base.events import Event, explanation
 from jaxcache._base.spelling import format_size
 from jaxcache._cli import output
@@ -127,10 +127,11 @@ def _explain_in_a_table(rows: list[dict[str, Any]], options: Namespace) -> None:
     eager = [row for row in rows if row.get("is_jaxs_own") and not options.function]
     users = [row for row in rows if options.function or not row.get("is_jaxs_own")]
     shown = sorted(users[: options.limit] if options.all else users, key=_cost, reverse=True)
-    cells = [
-        _cells(row, row["function"], row["outcome"], _cost(row), why(row))
-        for row in shown[: options.limit]
-    ]
+    cells = []
+    for row in shown[: options.limit]:
+        first, *more = why(row) or [""]
+        cells.append(_cells(row, row["function"], row["outcome"], _cost(row), first))
+        cells += [[*[""] * 5, line] for line in more]
     if eager:
         count = output.count(len(eager), "eager operation")
         cells.append(_cells(eager[0], count, "", sum(map(_cost, eager)), "JAX's own programs"))
@@ -142,11 +143,11 @@ def _cost(row: dict[str, Any]) -> float:
 
 
 def _cells(row: dict[str, Any], name: str, outcome: str, cost: float, reason: str) -> list[str]:
-    where = os.path.basename(row.get("source", "").strip("?"))
+    where = places.short(row.get("source", "").strip("?"))
     return [output.ago(row["started"]), output.duration(cost), name, where, outcome, reason]
 
 
-def why(row: dict[str, Any]) -> str:
+def why(row: dict[str, Any]) -> list[str]:
     """A row from another release may have other fields."""
     names = (field.name for field in dataclasses.fields(Event))
     return explanation(Event(**{name: row[name] for name in names if name in row}))

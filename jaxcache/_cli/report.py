@@ -122,7 +122,7 @@ def _timeline_row(event: Row, start: float, span: float) -> str:
     return (
         f'<tr><td class="name" title="{_text(event.get("source", ""))}">'
         f"{_text(event['function'])}</td>"
-        f'<td class="level" title="{_text(why(event))}">{_level(event)}</td>'
+        f'<td class="level" title="{_text("; ".join(why(event)))}">{_level(event)}</td>'
         f"{_bar([event], event['started'] - start, span)}</tr>"
     )
 
@@ -141,9 +141,9 @@ def _costliest_rows(events: list[Row]) -> list[str]:
             duration(sum(call["seconds_saved"] for call in calls)),
         )
         cells = "".join(f'<td class="number">{number}</td>' for number in numbers)
-        reason = next(filter(None, map(why, reversed(calls))), "")
+        reason = next(filter(None, map(why, reversed(calls))), [])
         rows.append(
             f'<tr><td class="name">{_text(function)}</td>{cells}'
-            f'<td class="why">{_text(reason)}</td></tr>'
+            f'<td class="why">{"<br>".join(map(_text, reason))}</td></tr>'
         )
     return rows

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from jaxcache._adapter.hoisting.survey import Constant, Survey
+from jaxcache._base import places
 from jaxcache._hoisting import records
 from jaxcache._hoisting.records import Record
 from jaxcache._store.store import Store
@@ -29,8 +30,8 @@ def fingerprints_of(survey: Survey) -> bytes:
 
 
 def places_of(constants: Sequence[Constant]) -> tuple[str, ...]:
-    places = (os.path.basename(each.place()) for each in constants[:_CONSTANTS_LOOKED_UP])
-    return tuple(dict.fromkeys(place or "an unknown line" for place in places))
+    found = (places.short(each.place()) for each in constants[:_CONSTANTS_LOOKED_UP])
+    return tuple(dict.fromkeys(place or "an unknown line" for place in found))
 
 
 def why_baked_in(constants: Sequence[Constant]) -> str:

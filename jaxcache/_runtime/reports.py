@@ -49,7 +49,7 @@ def publish(store: Store, event: Event) -> None:
         runs.add_to_tallies(event)
         if store.is_writable:
             store.journal.add(event)
-        why = events.explanation(event)
+        why = "; ".join(events.explanation(event))
         level = logging.INFO if why and not event.is_jaxs_own else logging.DEBUG
         is_shown = why and store.settings.explain
         if is_shown or logger.isEnabledFor(level):

@@ -116,10 +116,10 @@ def test_a_worker_that_is_ended_without_warning_still_explains_the_next_miss(pro
 
 def test_an_evicted_program_says_so(project):
     project.script("""
-        jaxcache.initialize_cache(max_cache_size_bytes="100KB")
+        jaxcache.initialize_cache(max_cache_size_bytes="300KB")
         def f(x): return x + 1
         jax.jit(f)(1.0)
-        for i in range(40): jax.jit(lambda x: x * i)(1.0)
+        for i in range(100): jax.jit(lambda x: x * i)(1.0)
     """)
     project.run()
     assert events_of(project.run())[0].reason == "evicted"

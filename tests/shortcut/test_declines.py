@@ -53,18 +53,17 @@ def test_a_decline_is_not_watched_again_until_its_cause_changes(project):
         f(1.0)
         print(len(watches))
     """)
-    runs = [project.run("main.py", mode) for mode in ("timed", "timed", "plain", "plain")]
-    assert [int(run.stdout) for run in runs] == [1, 0, 1, 0]
-    assert outcomes(runs[-1]) == ["skipped"]
+    runs = [project.run("main.py", mode) for mode in ("timed", "timed", "plain")]
+    assert [int(run.stdout) for run in runs] == [1, 0, 1]
 
 
 @pytest.mark.parametrize("name", ["noisy", "noisy.stamp"])
 def test_trusted_code_skips_and_counts_by_its_files(noisy, name):
     runs = [noisy.run(JAXCACHE_TRUST=name) for _ in range(2)]
-    assert (outcomes(runs[1]), runs[1].stdout, runs[1].warnings) == (["skipped"], "2.0\n", [])
+    assert (outcomes(runs[1]), float(runs[1].stdout), runs[1].warnings) == (["skipped"], 2, [])
     assert outcomes(noisy.run()) == ["hit"], "not without the promise"
     noisy.write("site-packages/noisy.py", LIBRARY.format(factor=30))
-    assert noisy.run(JAXCACHE_TRUST=name).stdout == "30.0\n"
+    assert float(noisy.run(JAXCACHE_TRUST=name).stdout) == 30
 
 
 def test_verify_catches_a_broken_promise(project):

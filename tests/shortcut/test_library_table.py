@@ -20,6 +20,13 @@ REFUTATIONS = {
         scale.register(<<int|str>>, lambda v: 2)
         vars(Scaler)["go"].register(<<int|str>>, lambda self, v: 3)
         def f(x): return x * scale(1) * scaler.go(1)""",
+    "beartype._conf.confmain": """
+        from beartype import BeartypeConf, beartype
+        @beartype(conf=BeartypeConf(is_pep484_tower=<<True|False>>))
+        def scale(k: float): return k
+        def f(x):
+            try: return x * scale(2)
+            except Exception: return x""",
     "equinox._errors": """
         import equinox as eqx
         def f(x): return eqx.error_if(x, x[0] > 0, "<<one|two>>")
@@ -102,7 +109,7 @@ REFUTATIONS = {
         from numpyro.infer.mcmc import _collect_and_postprocess as collect
         State = __import__("collections").namedtuple("State", "a b")
         collect(abs, ("a",), ())
-        def f(x): return collect(abs, ("<<a|b>>",), ())((State(-x, 2 * x), (), {}))""",
+        def f(x): return collect(abs, ("<<a|b>>",), ())((State(-x, 2 * x),))""",
     "numpyro.util": """
         from numpyro.util import fori_collect
         def step(v): return v * <<2|3>>

@@ -85,4 +85,4 @@ def test_another_thread_can_pickle_a_class_that_a_trace_is_reading(project):
         assert b"jaxcache" not in copies[0]
         print(cloudpickle.loads(copies[0])(3))
     """)
-    assert project.run().stdout == "6\n"
+    assert int(project.run().stdout) == 6

@@ -77,7 +77,7 @@ class Slots(Read):
 
     @staticmethod
     def fetch(subject: Any, key: Any, context: Context) -> object:
-        found = objects.attributes(subject)
+        found = dict(definitions.attributes(subject))
         names = (name for cls in objects.mro(type(subject)) for name, _ in objects.slots(cls))
         return tuple(found.get(name, Absent) for name in names)
 

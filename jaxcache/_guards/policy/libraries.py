@@ -42,7 +42,8 @@ class Entry(NamedTuple):
     anything in the package, and `a.{b,c}` stands for `a.b` and `a.c`."""
     reason: str
     details: tuple[str, ...] = ()
-    """For SCOPES, the attributes for which False too means absent."""
+    """For SCOPES, the attributes for which False too means absent. For an UNREAD attribute, those
+    that it repeats, which count in its place."""
 
 
 TRUSTED = {
@@ -55,6 +56,7 @@ TRUSTED = {
 """Packages that count by their files, as NumPy does."""
 
 VERSIONS = {
+    "beartype": ((0, 20), (1,)),
     "distrax": ((0, 1), (1,)),
     "equinox": ((0, 11), (1,)),
     "flax": ((0, 10), (1,)),
@@ -79,6 +81,8 @@ TABLE = [
           "It repeats the registry."),
     Entry(Kind.UNREAD, "functools", "singledispatchmethod._method_cache",
           "It keeps the method as bound to each instance."),
+    Entry(Kind.UNREAD, "beartype._conf.confmain", "BeartypeConf._hash",
+          "It keeps the hash of the other fields."),
     Entry(Kind.REGISTERS_ITSELF, "distrax._src.utils.jittable", "Jittable",
           "No instance exists before its class is registered."),
     Entry(Kind.LABELS, "equinox._errors", "branched_error_if_impl",
@@ -112,7 +116,7 @@ TABLE = [
           "It is read through a getter with a default."),
     Entry(Kind.UNREAD, "keras.src.optimizers.base_optimizer",
           "BaseOptimizer._trainable_variables_indices",
-          "It numbers `_trainable_variables` by address."),
+          "It numbers the variables by address.", ("_trainable_variables",)),
     Entry(Kind.PURE_NATIVE, "mujoco._enums", "", "They are numbers with names."),
     Entry(Kind.UNREAD, "numpyro.infer.mcmc", "_collect_and_postprocess._cache",
           "It keeps a closure over its own keys."),
@@ -175,10 +179,15 @@ def kind_of_class(cls: type) -> Kind | None:
     return next(filter(None, (kind(*objects.class_name(each)) for each in objects.mro(cls))), None)
 
 
-def kind_of_attribute(cls: type, name: object) -> Kind | None:
+def entry_of_attribute(cls: type, name: object) -> Entry | None:
     if type(name) is str and name in LAST_WORDS:
         for owner in objects.mro(cls):
             module, qualname = objects.class_name(owner)
-            if found := kind(module, f"{qualname}.{name}"):
+            if found := entry(module, f"{qualname}.{name}"):
                 return found
     return None
+
+
+def kind_of_attribute(cls: type, name: object) -> Kind | None:
+    found = entry_of_attribute(cls, name)
+    return found.kind if found else None

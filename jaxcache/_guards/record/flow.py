@@ -203,7 +203,10 @@ class Flow:
             return True
         if is_class and name == "__dict__" and value:
             self.members_taken(old, value)
-        if libraries.kind_of_attribute(old if is_class else cls, name) is Kind.UNREAD:
+        entry = libraries.entry_of_attribute(old if is_class else cls, name)
+        if entry and entry.kind is Kind.UNREAD:
+            for repeated in entry.details:
+                self.attribute(old, repeated, None, site)
             self._ledger.rely_on(objects.class_name(old if is_class else cls)[0])
             return True
         if not is_class and name in definitions.cached_properties(cls):
