@@ -97,6 +97,14 @@ class Request:
         return len({device.process_index for device in self.devices}) > 1
 
     @property
+    def would_crash_the_serializer(self) -> bool:
+        """An ordered `io_callback` on several devices does, with a segmentation fault."""
+        is_at_risk = jax.__version_info__ < (0, 11) and self.host_callbacks and len(self.devices) > 1
+        if not is_at_risk or self.lowered is None:  # What is not lowered has been stored.
+            return False
+        return b"jax.token" in stablehlo.bytecode(self.lowered.operation)
+
+    @property
     def is_loadable(self) -> bool:
         """False when compiling for hardware that is not here."""
         return type(self.backend).__name__ != "CompileOnlyPyClient"

@@ -110,6 +110,8 @@ class Compilation:
         try:
             if not request.is_loadable:
                 return self._bypass("it is compiled for hardware that is not here")
+            if request.would_crash_the_serializer:
+                return self._bypass("an ordered callback on several devices needs jax 0.11")
             identity = request.identity()
             if identity.reason_to_bypass:
                 return self._bypass(identity.reason_to_bypass)

@@ -2,6 +2,7 @@
 
 import shutil
 
+import jax
 import pytest
 from harness import FOUR_DEVICES, events_of, outcomes
 
@@ -132,3 +133,20 @@ def test_a_python_that_cannot_be_watched_says_so(project, mock):
     assert ["needs Python 3.11 to 3.14" in warning for warning in warm.warnings] == [True]
     assert (outcomes(warm), events_of(warm)[0].was_lowered) == (["hit"], False)
     assert warm.stdout.strip() == "['skipping the trace', 'skipping for every jit']"
+
+
+@pytest.mark.parametrize("skip", [None, 1])
+def test_an_ordered_callback_on_several_devices_does_not_crash(project, skip):
+    project.script("""
+        from jax.experimental import io_callback
+        jaxcache.initialize_cache()
+        mesh = jax.sharding.Mesh(jax.devices("cpu"), "i")
+        x = jax.device_put(np.arange(4, dtype="float32"), jax.NamedSharding(mesh, jax.P("i")))
+        def f(x): return io_callback(np.sin, jax.ShapeDtypeStruct(x.shape, x.dtype), x, ordered=True)
+        mapped = jax.shard_map(f, mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P("i"), check_vma=False)
+        show([jax.jit(f)(x), jax.jit(mapped)(x)])
+    """)
+    variables = FOUR_DEVICES | {"JAXCACHE_SKIP_TRACING": skip}
+    plain, cold, warm = (run(**variables) for run in (project.plain, project.run, project.run))
+    assert plain.shown == cold.shown == warm.shown
+    assert (warm.misses, warm.bypasses) == (0, 2 * (jax.__version_info__ < (0, 11)))
