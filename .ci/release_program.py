@@ -55,7 +55,7 @@ with warnings.catch_warnings(record=True) as caught:
 
         jaxcache.initialize_cache(strict=True)
         jit = jaxcache.cached_jit
-        surprises = [f.problem for f in FEATURES if f.problem and not f.is_too_new]
+        surprises = [f.problem for f in FEATURES if f.problem and not f.is_known_to_be_absent]
         jaxcache.save("scale.jaxfn", scale, X)
         saved = jaxcache.load("scale.jaxfn")
         (report,) = jaxcache.precompile(jnp.cumsum, [(jax.ShapeDtypeStruct((7,), "float32"),)])
@@ -73,6 +73,7 @@ print(
     json.dumps(
         {
             "jax": jax.__version__,
+            "python_can_skip": sys.version_info < (3, 15) and "t" not in sys.abiflags,
             "results": [hashlib.sha256(np.asarray(x).tobytes()).hexdigest() for x in results],
             "traces": log.getvalue().count(" simulate for "),
             "lowerings": log.getvalue().count("module conversion jit(with_callback)"),

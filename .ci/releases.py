@@ -53,14 +53,15 @@ def check(python, version):
             plain, cold, warm = run("plain"), run("cold"), run("warm")
         except RuntimeError as error:
             return [str(error)]
-    skips = numbers(version) >= numbers(SKIPS_FROM)
+    has_jaxpr_key = numbers(version) >= numbers(SKIPS_FROM)
+    skips = has_jaxpr_key and warm["python_can_skip"]
     uncached = ["with_callback"] if version == OLDEST else []  # 0.8.0 cannot load a callback.
     expectations = {
         "installing jaxcache changed JAX": warm["jax"] == version,
         "the results differ": plain["results"] == cold["results"] == warm["results"],
         "the warm run compiled": "simulate" in cold["compiles"] and warm["compiles"] == uncached,
         "the body ran too often or too seldom": (cold["traces"], warm["traces"]) == (1, not skips),
-        "it lowered too often or too seldom": warm["lowerings"] == (not skips),
+        "it lowered too often or too seldom": warm["lowerings"] == (not has_jaxpr_key),
         f"it warned: {warm['warnings']}": len(warm["warnings"]) == (not skips),
         f"features are missing: {warm['surprises']}": not warm["surprises"],
     }

@@ -33,3 +33,28 @@ def project(tmp_path):
 def s3_port():
     with s3_server.running() as port:
         yield port
+
+
+# What CI's machines lack. With --only-expected-skips, a test that skips for another reason fails.
+EXPECTED_SKIPS = (
+    "needs sys.monitoring",
+    "that release does not run on this JAX",
+    "this JAX has no Triton backend",
+    "cannot mount a small disk",
+    "switches users",
+    "needs JAX's CUDA 12 plugin",  # The stage `platforms` has it.
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--only-expected-skips", action="store_true", help="as in CI")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("only_expected_skips"):
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        if not reason.startswith(EXPECTED_SKIPS):
+            report.outcome, report.longrepr = "failed", f"An unexpected skip: {reason}"
+    return report

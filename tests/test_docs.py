@@ -1,6 +1,6 @@
 """Every Python example in the docs runs. A first line `# name.py` names its file.
 
-The one in native.md needs a compiler, and runs in test_native.py.
+The one in native.md needs a compiler, and runs in test_native.py. The tutorial has its own file.
 """
 
 import dataclasses
@@ -16,7 +16,9 @@ from jaxcache._base.settings import OPTIONS
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page) and page != "native.md"])
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page) and page not in ("native.md", "tutorial.md")]
+)
 def test_the_examples_run_in_order(project, page):
     for name in write_examples(project, page):
         if "_with_" not in name:
@@ -67,3 +69,11 @@ def test_the_ci_recipes_save_the_cache_of_a_job_that_failed():
     assert re.search(r"if: .*!cancelled\(\).*\n +uses: actions/cache/save", github)
     assert "run_attempt" in github, "a saved key cannot be saved again"
     assert "when: always" in gitlab and "pack" in gitlab.partition("after_script")[2]
+
+
+def test_the_readme_for_pypi_has_only_absolute_links(project):
+    project.write("README.md", PAGES["README.md"].read_text("utf-8"))
+    project.run(ROOT / ".ci" / "absolute_links.py", "https://example.org/owner/name", "v1")
+    links = re.findall(r"]\((.*?)\)", (project.source / "README.md").read_text("utf-8"))
+    assert "https://example.org/owner/name/raw/v1/docs/speed-ups.svg" in links
+    assert all(link.startswith("https://") for link in links)

@@ -56,6 +56,7 @@ USE_THE_FILES = """
         np.testing.assert_array_equal(*(np.vstack(jax.tree.leaves(each)) for each in (result, expected)))
     np.testing.assert_array_equal(jaxcache.load("paired.jaxfn")(X).second, X * 2)
     assert type(stored["stats"]) is jaxcache.Stats and stored["stats"].events[0].source == ""
+    assert stored["stats"].spared_by == stored["stats"].events[0].spared_by == {}
     error, signature, (report,) = stored["others"]
     assert (type(error), signature.kwargs, report.outcome) == (jaxcache.CacheError, {"a": 2}, "compiled")
     assert all(getattr(jaxcache, each.__name__) is each for each in stored["names"])

@@ -99,7 +99,9 @@ class Request:
     @property
     def would_crash_the_serializer(self) -> bool:
         """An ordered `io_callback` on several devices does, with a segmentation fault."""
-        is_at_risk = jax.__version_info__ < (0, 11) and self.host_callbacks and len(self.devices) > 1
+        is_at_risk = (
+            jax.__version_info__ < (0, 11) and self.host_callbacks and len(self.devices) > 1
+        )
         if not is_at_risk or self.lowered is None:  # What is not lowered has been stored.
             return False
         return b"jax.token" in stablehlo.bytecode(self.lowered.operation)

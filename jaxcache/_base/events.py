@@ -15,6 +15,11 @@ SKIP_TRACING = "JAXCACHE_SKIP_TRACING=1"
 _EVENTS_KEPT = 10_000
 
 
+def _restore(self: Any, state: dict[str, Any]) -> None:
+    """An earlier release's pickle lacks the later fields."""
+    type(self).__init__(self, **state)
+
+
 @dataclasses.dataclass(kw_only=True)
 class Event:
     """The first call of one function with one signature."""
@@ -49,6 +54,8 @@ class Event:
     spared_by: dict[str, float] = dataclasses.field(default_factory=dict)
     """Settings that are off, each with the most seconds that it could have spared."""
 
+    __setstate__ = _restore
+
 
 @dataclasses.dataclass(kw_only=True)
 class Stats:
@@ -65,6 +72,8 @@ class Stats:
     load_seconds: float = 0.0
     spared_by: dict[str, float] = dataclasses.field(default_factory=dict, repr=False)
     events: list[Event] = dataclasses.field(default_factory=list, repr=False)
+
+    __setstate__ = _restore
 
 
 class Tally:

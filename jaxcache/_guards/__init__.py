@@ -16,16 +16,25 @@ Imports point down this list:
     objects.py  reading an object without running its code
     patches.py  changes that last for the length of a watch
 
-The rules of docs/skipping.md, and where each is enforced. Its tests are in tests/guards and
-tests/shortcut, under the heading "Rule N".
+The rules of docs/skipping.md: where each is enforced, and its tests in tests/shortcut.
 
-    1  Two kinds of code       policy/tiers.py, digest/bindings.py, record/lines.py
-    2  Guard what was read     record/flow.py, record/escapes.py, model/object_reads.py
-    3  Native calls by list    policy/natives.py, policy/trusted_python.py, record/corners.py
-    4  Memos                   memo/, record/memos.py, ../_shortcut/traces.py
-    5  The body runs once      ../_runtime/jits.py
-    6  Changes decline         effects/changes.py, effects/capture.py, record/imports.py
-    7  The program's objects   ../_shortcut/payload.py, ../_shortcut/copies.py
-    8  One table of libraries  policy/libraries.py
-    9  Watching breaks nothing patches.py, observe/
+    1  Two kinds of code        policy/tiers.py, digest/bindings.py, record/lines.py
+                                test_dependencies.py, test_declines.py
+    2  Guard what was read      record/flow.py, record/escapes.py, model/object_reads.py
+                                test_dependencies.py, ../guards/test_properties.py
+    3  Native calls by list     policy/natives.py, policy/trusted_python.py, record/impurities.py,
+                                record/corners.py
+                                test_dependencies.py
+    4  Memos                    memo/, record/memos.py, ../_shortcut/traces.py
+                                test_dependencies.py, test_generated_programs.py
+    5  The body runs once       ../_runtime/jits.py
+                                test_transparency.py, test_generated_programs.py
+    6  Changes decline          effects/, record/imports.py
+                                test_dependencies.py, test_transparency.py
+    7  The program's objects    ../_shortcut/payload.py, ../_shortcut/copies.py
+                                test_generated_programs.py, test_secrets_and_mocks.py
+    8  One table of libraries   policy/libraries.py
+                                test_library_table.py
+    9  Watching breaks nothing  patches.py, observe/
+                                test_transparency.py, test_secrets_and_mocks.py
 """

@@ -110,8 +110,7 @@ class Task:
 
             kwargs = {name: filled(value) for name, value in self._kwargs.items()}
             args = list(map(filled, self._args))
-            with runtime.jits.catching(catch):
-                self._target.function(*args, **kwargs)
+            self._target.function(*args, **kwargs)
 
         def spec_for(leaf: Any) -> Any:
             if not isinstance(leaf, jax.core.Tracer):
@@ -126,7 +125,8 @@ class Task:
                 raise _Caught(self._with_shortcut(jit, *jax.tree.map(spec_for, given)))
 
         try:
-            jax.eval_shape(call, *specs)
+            with runtime.jits.catching(catch):
+                jax.eval_shape(call, *specs)
         except _Caught as caught:
             return caught.args[0]
         return None

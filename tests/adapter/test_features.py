@@ -185,7 +185,7 @@ def test_doctor_shows_each_feature(project):
 
 
 def test_the_table_in_the_docs_is_true():
-    page = (Path(__file__).parents[2] / "docs" / "jax-releases.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "platforms.md").read_text("utf-8")
     rows = [line.replace("`", "").lower().split("|") for line in page.splitlines()]
     table = {row[1].strip(): row[2].strip() for row in rows if len(row) == 5}
     assert {f.name.lower(): f.since for f in features.FEATURES}.items() <= table.items()

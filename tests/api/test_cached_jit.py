@@ -151,7 +151,6 @@ def test_alone_it_caches_that_function_and_its_stages_only(project):
 
 @pytest.mark.slow
 def test_it_keeps_the_static_type(project):
-    pytest.importorskip("mypy")
     project.write(
         "typed.py",
         """

@@ -1,3 +1,5 @@
+"""Rules 1 to 4 and 6: each case changes one thing between two processes, or must decline."""
+
 import sys
 
 import pytest

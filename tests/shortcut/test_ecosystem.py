@@ -253,6 +253,7 @@ def test_precompiling_a_librarys_jit_spares_the_later_trace(project, library, mo
     assert (outcomes(served), served.shown) == (["skipped"] * 2, project.plain().shown)
 
 
+@pytest.mark.exhaustive  # test_whole_programs.py covers the same libraries.
 @pytest.mark.parametrize("name", ["transformer", "ode", "physics", "gauss_newton", "many_small"])
 def test_a_workload_compiles_nothing_the_second_time(project, monkeypatch, name):
     monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")  # Halves the wait.

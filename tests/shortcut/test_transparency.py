@@ -38,7 +38,6 @@ def test_no_audit_hook_is_added(project):
 
 
 def test_coverage_is_the_same_on_a_warm_run(project):
-    pytest.importorskip("coverage")
     project.write("model.py", "def f(x):\n    y = x * 2\n    return y + 1\n")
     project.script("import model; cached_jit(model.f)(1.0)")
     project.run()

@@ -52,7 +52,8 @@ def test_the_second_run_traces_no_main_function_and_compiles_nothing(project, na
     )
     assert main <= set(cold.traced)
     assert (main & set(warm.traced), warm.compiled) == (set(), []), project.cli("explain").stdout
-    assert cold.stdout == warm.stdout
+    # NumPyro adds up in the order of a set, so the seed is that of the run that traced.
+    assert cold.stdout == warm.stdout == project.run("main.py", PYTHONHASHSEED=1, **QUICK).stdout
     assert cold.warnings == warm.warnings == []
 
 
