@@ -35,7 +35,8 @@ def shapes(rows):
         y = TOP + ROW * row
         yield text(LEFT - 8, y + 16, name, text_anchor="end")
         for (colour, _), value in zip(BARS.values(), values, strict=True):
-            yield f'<rect x="{LEFT}" y="{y}" width="{value * scale:.0f}" height="{BAR}" fill="{colour}"/>'
+            size = f'width="{value * scale:.0f}" height="{BAR}"'
+            yield f'<rect x="{LEFT}" y="{y}" {size} fill="{colour}"/>'
             yield text(LEFT + value * scale + 4, y + 10, f"{value:.1f}", font_size=11)
             y += BAR + 1
     bottom = TOP + ROW * len(rows)

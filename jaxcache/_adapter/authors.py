@@ -47,7 +47,7 @@ def _of_running_pmap() -> Author | None:
     while frame := frame.f_back:
         if frame.f_code.co_filename == _PMAP_FILE and "infer_params" in frame.f_code.co_freevars:
             held = inspect.getclosurevars(frame.f_locals["infer_params"]).nonlocals
-            function: Any = held.get("fun")
+            function: Any = held.get("fun") or getattr(held.get("wrapped_fun"), "f", None)
             while hasattr(function, "func") and not hasattr(function, "__name__"):
                 function = function.func
             code = getattr(function, "__code__", None)

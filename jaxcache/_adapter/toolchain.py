@@ -78,8 +78,7 @@ def _option_parts(serialized: bytes) -> dict[str, str]:
     options = xla_client.CompileOptions.ParseFromString(serialized)
     debug = options.executable_build_options.debug_options
     # Before this, a program writes its calls' data to where it was told when it was compiled.
-    keeps_dumping = jax.__version_info__ < (0, 12, 2) and _takes_snapshots(options)
-    dumps = {"dumping": _digest(serialized)} if keeps_dumping else {}
+    dumps = _snapshot_parts(options) if jax.__version_info__ < (0, 12, 2) else {}
     for name in _irrelevant_options():
         value = getattr(debug, name)
         setattr(debug, name, type(value)() if isinstance(value, str | int) else 0)
@@ -90,10 +89,11 @@ def _option_parts(serialized: bytes) -> dict[str, str]:
     return parts | dumps | {"compile options": _digest(options.SerializeAsString())}
 
 
-def _takes_snapshots(options: Any) -> bool:
+def _snapshot_parts(options: Any) -> dict[str, str]:
     overrides = dict(options.env_option_overrides)
-    flag = options.executable_build_options.debug_options.xla_dump_hlo_snapshots
-    return bool(overrides.get("xla_dump_hlo_snapshots", flag))
+    debug, names = options.executable_build_options.debug_options, ("hlo_snapshots", "to")
+    is_on, folder = (overrides.get(n := f"xla_dump_{each}", getattr(debug, n)) for each in names)
+    return {"the folder for snapshots": f"#{_digest(os.fsencode(folder))}"} if is_on else {}
 
 
 @functools.lru_cache(maxsize=16)

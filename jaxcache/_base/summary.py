@@ -2,7 +2,7 @@
 
 from jaxcache._base.events import Stats
 
-_WORTH_SAYING = 0.5  # seconds
+_WORTH_SAYING = 0.1  # seconds
 
 
 def in_full(stats: Stats) -> str:

@@ -109,12 +109,12 @@ def test_list_and_explain_keep_names_as_text(used):
     (row,) = used.ask("list", "f")
     assert (row["signature"], row["compile_seconds"] > 0) == ("f32[2,3]", True)
     assert functions(used) == [ODD_NAME, "f"]
-    for command in ("list", "explain"):
-        for shown in (used.cli(command).stdout, on_a_terminal(used, "-m", "jaxcache", command)):
+    for command in (["list"], ["explain", "--all"]):
+        for shown in (used.cli(*command).stdout, on_a_terminal(used, "-m", "jaxcache", *command)):
             assert "<script>alert(1)</script>[bold]é\\x1b[2J" in shown
             assert "\x1b[2J" not in shown
     assert used.cli("list", PYTHONIOENCODING="ascii").stdout.count("\\xe9") == 1
-    assert len(used.ask("explain", "-n", "1")) == 1
+    assert len(used.ask("explain", "--all", "-n", "1")) == 1
 
 
 def test_the_report_is_one_page_with_names_as_text(used):
@@ -133,7 +133,8 @@ def test_the_report_is_one_page_with_names_as_text(used):
     assert "script" not in Page.tags
     assert not {"src", "href"} & Page.attributes
     assert Page.texts.count("<script>alert(1)</script>[bold]é\\x1b[2J") == 2
-    assert Page.texts.count("skipped") == 2
+    assert Page.texts.count("Shortcut") == 1 + 2, "among the levels, and for each function"
+    assert {"Jaxpr key", "Exact key"} <= set(Page.texts)
 
 
 def test_prune_what_this_job_did_not_use(used):

@@ -173,8 +173,9 @@ def test_the_users_functions_come_first_and_the_rest_is_one_row(project):
     """)
     logged = [line for line in project.run().stderr.splitlines() if ":jaxcache:" in line]
     assert len(logged) == 2
-    _, costly, cheap, rest = project.cli("explain", COLUMNS=500).stdout.strip().splitlines()
-    assert re.search(r"costly +main\.py:\d+ .*Do that outside the function", costly)
+    _, costly, objection, cheap, rest = project.cli("explain").stdout.strip().splitlines()
+    assert re.search(r"costly +main\.py:\d+ ", costly)
+    assert "Do that outside the function" in objection
     assert re.search(r"cheap +main\.py:\d+ ", cheap)
     assert re.search(r"\d\d eager operations", rest)
 

@@ -1,4 +1,4 @@
-"""Random Python programs and mutations, against the guards alone.
+"""Rule 2: random Python programs and mutations, against the guards alone.
 
 Each program reads some slots of a random object graph, by random means, and adds them up. A change
 to a slot that it read must fail a guard. A change to any other slot must not.

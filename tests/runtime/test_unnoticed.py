@@ -121,6 +121,7 @@ def test_a_python_that_cannot_be_watched_says_so(project, mock):
         import sysconfig
         from jaxcache._cli import doctor
         from jaxcache._adapter import features
+        jax.jit(jnp.sin)(1.0)  # What JAX imports late must see the real version.
         {mock}
         for feature in features.FEATURES: vars(feature).pop("problem", None)
         jaxcache.initialize_cache(skip_tracing=True, strict=True)

@@ -1,4 +1,4 @@
-"""A program cannot tell that its trace was watched, or that it was skipped."""
+"""Rules 5, 6 and 9: a program cannot tell that its trace was watched, or that it was skipped."""
 
 import json
 import sys

@@ -93,7 +93,7 @@ def test_with_a_secret_only_signed_entries_load(project):
     assert (event.outcome, "wrongly signed" in event.trace_reason) == ("hit", True)
     assert not (project.source / "planted").exists()
     (trusting,) = events_of(on_a_new_machine(project, JAXCACHE_LAYERS="../layer"))
-    assert "its shortcut" in trusting.trace_reason and "signed" not in trusting.trace_reason
+    assert "the shortcut failed" in trusting.trace_reason, "without the secret it is opened"
 
 
 def test_an_unknown_protocol_is_one_warning_without_its_password(project):
