@@ -64,6 +64,10 @@ def measure(script, options):
             figures, printed = run(script, mode, f"{scratch}/{mode}{number}")
             runs[f"{mode} {state}"].append(figures)
             outputs.add(tuple(re.findall(options.results, printed)))
+        if options.skipping and options.explain:
+            explain = ["-m", "jaxcache", "explain", "--dir", f"{scratch}/skipping0"]
+            print(script.stem, flush=True)
+            subprocess.run([sys.executable, *explain])
     if len(outputs) != 1 or not all(outputs):
         sys.exit(f"{script}: the results differ between modes, or there are none")
     return {
@@ -93,6 +97,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=3, help="cold runs of each mode")
     parser.add_argument("--warm-repeats", type=int, default=5, help="warm runs of each mode")
     parser.add_argument("--skipping", action="store_true", help="also with --skip-tracing")
+    parser.add_argument("--explain", action="store_true", help="and say what did not skip")
     parser.add_argument("--results", default=".+", help="a pattern for the lines that must agree")
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
     options = parser.parse_args()
@@ -104,9 +109,9 @@ def main():
             results[script.stem] = measure(script, options)
         except RuntimeError as error:
             print(f"{program} is left out, since it fails: {error}")
+        if options.json:
+            options.json.write_text(json.dumps(results, indent=1))
     show(results, ["default", *["skipping"] * options.skipping])
-    if options.json:
-        options.json.write_text(json.dumps(results, indent=1))
 
 
 if __name__ == "__main__":

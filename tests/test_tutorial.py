@@ -30,7 +30,7 @@ def test_the_tutorial_shows_real_output(project):
             words = [project.python if word == "python" else word for word in shlex.split(line)]
             done = project.cli(*words)
             said += f"$ jaxcache {line}\n{done.stdout}{done.stderr}"
-        return said
+        return said.replace(str(project.source), "/home/you/springs")
 
     today = BLOCK.sub(transcript, page)
     if "UPDATE_TUTORIAL" in os.environ:
