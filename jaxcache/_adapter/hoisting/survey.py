@@ -109,8 +109,9 @@ class Survey:
             return None
 
     def _add(self, constant: Constant) -> None:
-        aval = constant.aval
-        if id(constant.value) not in self._hidden and _can_be_passed(aval):
+        # A library's parameter may hold a jaxpr that is never lowered, with a tracer left in it.
+        is_value = not isinstance(constant.value, core.Tracer)
+        if is_value and id(constant.value) not in self._hidden and _can_be_passed(constant.aval):
             self.constants.append(constant)
 
 
