@@ -29,6 +29,7 @@ _LEVELS = {
     "Bypass": "compiled, and cannot be stored",
 }
 _TIMELINE_ROWS, _COSTLIEST_ROWS = 60, 25
+_NOTABLE = 0.03  # The share of the run from which an eager operation has a row of its own.
 
 
 def report(cache: Cache, options: Namespace) -> int:
@@ -54,7 +55,8 @@ def _page(run: Run) -> str:
     events = sorted(run.events(), key=lambda event: event["started"])
     start = min((event["started"] for event in events), default=0.0)
     span = max((event["started"] + _spent(event) - start for event in events), default=0.0) or 1.0
-    shown = sorted(sorted(events, key=_spent)[-_TIMELINE_ROWS:], key=lambda event: event["started"])
+    notable = [e for e in events if not e.get("is_jaxs_own") or _spent(e) > _NOTABLE * span]
+    shown = sorted(sorted(notable, key=_spent)[-_TIMELINE_ROWS:], key=lambda e: e["started"])
     total = Stats()
     for event in events:
         add_up(total, counts_of(event))
@@ -75,7 +77,9 @@ def _page(run: Run) -> str:
         figures="".join(f"<div><dt>{k}</dt><dd>{v}</dd></div>" for k, v in figures.items()),
         advice=_text(summary.advice(total)),
         levels="\n".join(_level_rows(events)),
-        scope=f"The longest {len(shown)} of {calls}." if len(shown) < run.count else f"{calls}.",
+        scope=f"{len(shown)} of {calls}. The others were quick."
+        if len(shown) < run.count
+        else f"{calls}.",
         axis=f"<span>0</span><span>{duration(span / 2)}</span><span>{duration(span)}</span>",
         timeline="\n".join(_timeline_row(event, start, span) for event in shown),
         costliest="\n".join(_costliest_rows(events)),
@@ -130,7 +134,8 @@ def _timeline_row(event: Row, start: float, span: float) -> str:
 def _costliest_rows(events: list[Row]) -> list[str]:
     by_function = collections.defaultdict(list)
     for event in events:
-        by_function[event["function"]].append(event)
+        name = "(eager operations)" if event.get("is_jaxs_own") else event["function"]
+        by_function[name].append(event)
     ranked = sorted(by_function.items(), key=lambda item: -sum(map(_spent, item[1])))
     rows = []
     for function, calls in ranked[:_COSTLIEST_ROWS]:
