@@ -10,6 +10,7 @@ from jax._src import core
 
 _JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
 _PMAP_FILE = os.path.join(_JAX_FOLDER, "_src", "pmap.py")
+_CHECKIFY_FILE = os.path.join(_JAX_FOLDER, "_src", "checkify.py")
 
 
 class Author(NamedTuple):
@@ -23,6 +24,8 @@ def of_function(described: str) -> Author:
     function, _, place = described.partition(" at ")
     if place.startswith(_PMAP_FILE):
         return _of_running_pmap() or Author(function, "?")
+    if place.startswith(_CHECKIFY_FILE):  # It inlines the user's function, under its own name.
+        return Author(function, "?")
     return Author(function, "" if place.startswith(_JAX_FOLDER) else place or "?")
 
 

@@ -197,6 +197,7 @@ HOISTING = Feature(
     lib.mlir.dialects.hlo.reshape; lib.mlir.dialects.hlo.slice
     core.new_jaxpr_eqn -> invars outvars primitive params effects
     core.ShapedArray; core.no_effects; core.physical_aval; core.shaped_abstractify
+    dtypes.canonicalize_value; interpreters.pxla.MeshExecutable.shard_const_args
     core.pytype_aval_mappings; source_info_util.user_frames -> traceback
     """,
     JAXPR_KEY,

@@ -134,7 +134,9 @@ def _explain_in_a_table(rows: list[dict[str, Any]], options: Namespace) -> None:
         cells += [[*[""] * 5, line] for line in more]
     if eager:
         count = output.count(len(eager), "eager operation")
-        cells.append(_cells(eager[0], count, "", sum(map(_cost, eager)), "JAX's own programs"))
+        outcomes = ", ".join(sorted({row["outcome"] for row in eager}))
+        what = "calls such as jnp.ones(3), outside any jit"
+        cells.append(_cells(eager[0], count, outcomes, sum(map(_cost, eager)), what))
     output.table(("When", "Cost", "Function", "Where", "Outcome", "Why"), cells, right=(0, 1))
 
 

@@ -100,7 +100,7 @@ class Miss:
         if key[:12] in keys:
             self.reason, self.setting = "evicted", "A larger JAXCACHE_MAX_SIZE"
         elif request.origin.hoisted_constants and self._is_new_program(records):
-            self.reason = "a constant has a new value, so it is compiled for all values"
+            self.reason = "a constant changed, so this version is compiled to serve all its values"
         elif constants and self._is_new_program(records):
             self.reason, self.advice, self.setting = constants
         elif records:

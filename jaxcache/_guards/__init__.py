@@ -18,18 +18,20 @@ Imports point down this list:
 
 The rules of docs/skipping.md: where each is enforced, and its tests in tests/shortcut.
 
-    1  Two kinds of code        policy/tiers.py, digest/bindings.py, record/lines.py
+    1  Two kinds of code        policy/tiers.py, record/lines.py, digest/bindings.py,
+                                digest/sources.py, digest/settings.py, ../_shortcut/subject.py
                                 test_dependencies.py, test_declines.py
     2  Guard what was read      record/flow.py, record/escapes.py, model/object_reads.py
                                 test_dependencies.py, ../guards/test_properties.py
     3  Native calls by list     policy/natives.py, policy/trusted_python.py, record/impurities.py,
-                                record/corners.py
+                                record/corners.py, record/imports.py
                                 test_dependencies.py
-    4  Memos                    memo/, record/memos.py, ../_shortcut/traces.py
+    4  Memos                    memo/, record/memos.py, record/inheritance.py,
+                                ../_shortcut/traces.py
                                 test_dependencies.py, test_generated_programs.py
-    5  The body runs once       ../_runtime/jits.py
+    5  The body runs once       ../_runtime/jits.py: `_settle` and `jit_called`
                                 test_transparency.py, test_generated_programs.py
-    6  Changes decline          effects/, record/imports.py
+    6  Changes decline          effects/, record/recording.py: `_object_to_changes`
                                 test_dependencies.py, test_transparency.py
     7  The program's objects    ../_shortcut/payload.py, ../_shortcut/copies.py
                                 test_generated_programs.py, test_secrets_and_mocks.py

@@ -150,7 +150,7 @@ def _put(owner: Any, name: str, value: Any) -> None:
     elif type(owner) is dict:
         owner.pop(name) if value is _Missing else owner.update({name: value})
     elif owner.__flags__ & _STATIC_BUILTIN or name[:2] != "__" or _is_field(_get(owner, name)):
-        # `setattr` cannot find the dict of the one, and pybind11's would assign to a property.
+        # `setattr` cannot reach a built-in type's dict, and pybind11's would call a setter.
         _put(gc.get_referents(type.__dict__["__dict__"].__get__(owner))[0], name, value)
         ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
     else:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import blake3
 import numpy as np
 
+from jaxcache._adapter.lowering.tokens import without_repeats
 from jaxcache._store.store import Store
 
 FORMAT_VERSION = 1
@@ -45,7 +46,7 @@ def fingerprint(array: np.ndarray[Any, Any]) -> bytes:
     """A small value is its own."""
     if array.nbytes <= FINGERPRINT_BYTES:
         return array.tobytes().ljust(FINGERPRINT_BYTES, b"\0")
-    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    data = np.ascontiguousarray(without_repeats(array)).reshape(-1).view(np.uint8)
     return blake3.blake3(data.data).digest(FINGERPRINT_BYTES)
 
 

@@ -130,7 +130,7 @@ class Jits:
             if isinstance(found[0], Runner):
                 return dispatch.in_place_of_a_trace(*found)
             is_settled = True
-        if is_settled and local.trace:
+        if is_settled and local.trace:  # Rule 5: JAX gets the trace that we have just made.
             made, local.trace = local.trace, None
             return made
         if not parts:
@@ -212,7 +212,7 @@ class Jits:
         signature = self._signatures(jit.function, call.trace_key)
         key = (call.placements, call.mesh, jit.hashable_options, repeats_text or id(depends_on))
         if (known := signature.outcomes.get(key)) is None:
-            held = signature.held
+            held = signature.held  # Rule 5: if JAX has the trace, there is nothing to skip.
             may_record = held is None or (held.is_for_a_shortcut and held.origin is not None)
             first_call = self.first_call(store, Target(jit, call, depends_on, repeats_text))
             outcome = first_call.make(held is not None, may_record)

@@ -74,6 +74,22 @@ PROGRAMS = {
             return x * k
         result = jax.jit(f).lower(0, x).compile()(0, x)
     """,
+    "checkify, under a transfer guard": """
+        from jax.experimental import checkify
+        def f(x):
+            checkify.check(x[1] > k, "too small")
+            return x * k
+        given = jax.device_put(x)
+        with jax.transfer_guard("disallow"):
+            result = jax.jit(checkify.checkify(f))(given)[1]
+    """,
+    "compiled with x64 and called without": """
+        def f(x):
+            return (x.astype("float64") * k).astype("float32")
+        with jax.enable_x64(True):
+            compiled = jax.jit(f).lower(x).compile()
+        result = compiled(x)
+    """,
     "an array reference": """
         total, small = jax.new_ref(x), x * k
         @jax.jit

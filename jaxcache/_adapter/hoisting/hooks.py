@@ -5,6 +5,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
+from jax._src import dtypes
 from jax._src.interpreters import mlir, pxla
 
 from jaxcache._adapter import authors, by_name, origin
@@ -40,8 +42,10 @@ class Program:
         lowered = self.lower_sharding_computation(**self.arguments | changes)
         if type(lowered.compile_args["backend"]).__name__ == "CompileOnlyPyClient":
             raise Declined("it is compiled for hardware that is not here")
+        # Their dtypes are fixed now, since a compiled program may be called where x64 is off.
         lowered.const_args = [
-            values[each] if type(each) is packs.Pack else each for each in lowered.const_args
+            dtypes.canonicalize_value(values[each]) if type(each) is packs.Pack else each
+            for each in lowered.const_args
         ]
         return lowered
 
@@ -62,4 +66,12 @@ def install(lower: Callable[[Program], Any]) -> None:
         program = Program(original, given)
         return lower(program) if is_usual and not given["lowering_platforms"] else program.lower()
 
+    place = pxla.MeshExecutable.shard_const_args
+
+    @functools.wraps(place)
+    def shard_const_args(*args: Any) -> Any:
+        with jax.transfer_guard("allow"):  # The program itself asked for no transfer.
+            return place(*args)
+
     pxla.lower_sharding_computation = lower_sharding_computation
+    pxla.MeshExecutable.shard_const_args = shard_const_args

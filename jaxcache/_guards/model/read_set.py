@@ -91,5 +91,5 @@ class ReadSet:
         return blake3(marshal.dumps([fact for fact, _ in self.values], 2)).digest()
 
     def marks(self) -> list[int]:
-        """Enough of each value to say later which one changed, and too little to recover it."""
+        """16 bits of each value, to say later which one changed."""
         return [zlib.crc32(fact) & 0xFFFF for fact, _ in self.values]

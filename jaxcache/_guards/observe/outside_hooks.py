@@ -77,7 +77,7 @@ def _stat(native: Any, path: Any, **options: Any) -> Any:
     folder = options.get("dir_fd")
     kind = outside.FileKind if is_kind else outside.FileStatus
     _report_path(frame, kind, path if folder is None else folder)
-    # NumPy keeps `open` where we cannot get at it, and always asks this first.
+    # NumPy has its own reference to `open`, but calls `stat` first. So guard the content here.
     if asker.f_back and "_datasource" in str(asker.f_back.f_globals.get("__name__")):
         _report_path(frame, outside.FileContent, path)
     return native(path, **options)

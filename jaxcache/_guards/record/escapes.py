@@ -270,7 +270,7 @@ class Escapes:
 
     def _instance(self, old: Any, cls: type) -> None:
         if cls is operator.attrgetter and "__class__" in str(old.__reduce__()):
-            self._widen(Extra.CLASS)  # The hook takes that read for one by `isinstance`.
+            self._widen(Extra.CLASS)  # The hook ignores native reads of `__class__`.
         elif issubclass(cls, np.ndarray):
             self._arrays.append(old)
             self._add_bases()

@@ -127,7 +127,7 @@ class Flow:
 
     def _needs_no_following(self, namespace: Any, name: str, first: Any, site: Site) -> bool:
         if site.code.co_name == "__hash__" and first is hash:
-            return True  # Only tables ask for it, and what they hold does not depend on it.
+            return True  # Only dicts and sets ask for it, so the hash seed needs no guard.
         is_label = libraries.kind_of_code(site.code, site.namespace) is Kind.LABELS
         if is_label and natives.name_of(first) and natives.objection(first):
             return True
@@ -190,7 +190,7 @@ class Flow:
         return True
 
     def attribute(self, old: Any, name: str, value: Value | None, site: Site) -> bool:
-        """Whether that is all: if not, the object's own code or native code gets hold of it."""
+        """Guard `old.name`. False if the look-up may hand `old` to other code, so that it escapes."""
         cls = objects.class_of(old)
         if objects.is_module(old):
             if name == "__dict__":
@@ -321,7 +321,7 @@ class Flow:
         return type(old) in (FunctionType, BuiltinFunctionType, ModuleType, type)
 
     def _use_variable(self, old: Any, site: Site, name: str) -> bool:
-        """To each load of the variable, once its line has run."""
+        """Follow `old` to each load of the variable, once its line has run. False if it escapes."""
         code = site.code
         if not self._is_worth_following(old) or bytecode.analyse(code).shows_its_locals:
             return False

@@ -36,7 +36,7 @@ _WIDENED_BY_ATTRIBUTE = {
     bytecode.THROUGH_THE_CLASS: Extra.CLASS,
 }
 _HIDE_CODE = (Cause.UNWATCHED_TRACE, Cause.NATIVE_STATE, Cause.UNREACHED_CODE)
-"""After such an objection, more code with no guard is no news."""
+"""These causes already explain why code with no guard runs, so that needs no second objection."""
 _PASS_ON_OR_MAKE = ("__setattr__", "__delattr__", "__init__", "__new__", "__post_init__")
 
 

@@ -52,7 +52,7 @@ class Recorded(NamedTuple):
     found: ReadSet
     objections: tuple[Objection, ...]
     culprit_guards: tuple[int, ...]
-    """Those that stand for a decline: quick to check, and sure to import nothing."""
+    """The guards that are stored with a decline. They are quick to check, and import nothing."""
     outputs: tuple[Output, ...]
     has_all_text: bool
     seconds_unwatched: float
