@@ -43,7 +43,8 @@ class Feature:
 
     @property
     def is_known_to_be_absent(self) -> bool:
-        return self.is_too_new or (self.reads_bytecode and not _is_python_known())
+        is_inherited = self.builds_on is not None and self.builds_on.is_known_to_be_absent
+        return self.is_too_new or is_inherited or (self.reads_bytecode and not _is_python_known())
 
     @functools.cached_property
     def problem(self) -> str:

@@ -231,7 +231,7 @@ class Jits:
         elif outputs:
             signature.has_replayed = self._has_replayed = True
         signature.was_skipped = True
-        wanted = [each for each in outputs if with_text or not isinstance(each, output.TEXT)]
+        wanted = [each for each in outputs if with_text or not output.is_console_text(each)]
         output.replay(wanted, self._warned)
 
     @contextlib.contextmanager

@@ -302,3 +302,18 @@ def test_a_signal_handler_is_not_taken_for_a_pytree_rule(project):
     """)
     cold, warm = project.run(), project.run("main.py", "ticking")
     assert (warm.shown, outcomes(warm)) == (cold.shown, ["skipped"])
+
+
+def test_cached_jit_repeats_a_log_record_that_went_to_a_file(project):
+    project.script("""
+        import logging
+        logging.basicConfig(filename="train.log", filemode="w", format="%(message)s")
+        @cached_jit
+        def f(x):
+            logging.getLogger("app").warning("building %d layers", 3)
+            return x + 1
+        f(1.0)
+    """)
+    for outcome in ("miss", "skipped"):
+        assert outcomes(project.run()) == [outcome]
+        assert (project.source / "train.log").read_text() == "building 3 layers\n"

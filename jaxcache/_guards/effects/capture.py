@@ -11,7 +11,15 @@ from typing import Any
 
 from jaxcache._base import own_work
 from jaxcache._guards import objects, patches
-from jaxcache._guards.effects.output import REGISTRY, Flush, Log, Output, Warn, Write
+from jaxcache._guards.effects.output import (
+    REGISTRY,
+    Flush,
+    Log,
+    Output,
+    Warn,
+    Write,
+    is_console_text,
+)
 from jaxcache._guards.observe import monitor
 from jaxcache._guards.patches import hidden
 
@@ -26,7 +34,7 @@ class Capture:
 
     def __init__(self, keeps_text: bool, is_muted: bool = False) -> None:
         self.keeps_text = keeps_text
-        """Whether prints and logs count. Warnings always do."""
+        """Whether what goes only to the console counts. Warnings always do."""
         self.is_muted = is_muted
         """Whether the output was replayed already, when this trace was skipped."""
         self.outputs: list[Output] = []
@@ -63,7 +71,7 @@ class Capture:
     def add(self, output: Output) -> None:
         if len(self.outputs) >= _MAX_OUTPUTS:
             self.refuse(f"it prints or logs more than {_MAX_OUTPUTS:,} times")
-        elif self.keeps_text or type(output) is Warn:
+        elif self.keeps_text or not is_console_text(output):
             self.outputs.append(output)
         else:
             self.lose_text()
@@ -189,23 +197,43 @@ def _handler(original: Any) -> Any:
         if (capture := _active()) is None:
             return original(logger, record)
         with capture.passing_on():
-            if capture.keeps_text and logger.name.partition(".")[0] not in ("jax", "jaxcache"):
+            is_kept = _reaches_more_than_the_console(logger, record)
+            is_programs = logger.name.partition(".")[0] not in ("jax", "jaxcache")
+            if is_programs and (capture.keeps_text or is_kept):
                 if capture.is_muted:
                     return None
-                _add_record(capture, logger, record)
+                _add_record(capture, logger, record, is_kept)
+            elif is_programs:
+                capture.lose_text()
             return original(logger, record)
 
     return handle
 
 
-def _add_record(capture: Capture, logger: logging.Logger, record: logging.LogRecord) -> None:
+def _reaches_more_than_the_console(logger: Any, record: logging.LogRecord) -> bool:
+    """As in a file, which outlives the trace."""
+    while logger:
+        for handler in logger.handlers:
+            stream = handler.stream if type(handler) is logging.StreamHandler else handler
+            is_console = stream is sys.stdout or stream is sys.stderr
+            if record.levelno >= handler.level and not (
+                is_console or type(handler) is logging.NullHandler
+            ):
+                return True
+        logger = logger.propagate and logger.parent
+    return False
+
+
+def _add_record(
+    capture: Capture, logger: logging.Logger, record: logging.LogRecord, is_kept: bool
+) -> None:
     extra = {name: value for name, value in vars(record).items() if name not in _STANDARD_FIELDS}
     is_plain = _is_plain((record.msg, record.args, *extra.values(), record.exc_info or None))
     is_named = logging.getLogger(logger.name) is logger
     if not (is_plain and is_named) or record.stack_info:
         return capture.refuse("it logs a record that holds more than plain values")
     place = (record.pathname, record.lineno, record.funcName)
-    capture.add(Log(logger.name, record.levelno, *place, record.msg, record.args, extra))
+    capture.add(Log(logger.name, record.levelno, *place, record.msg, record.args, extra, is_kept))
 
 
 def _is_plain(value: Any) -> bool:

@@ -39,11 +39,14 @@ class Log(NamedTuple):
     message: Any
     args: Any
     extra: dict[str, Any]
+    is_kept: bool
+    """Whether it went to more than the console."""
 
     def replay(self) -> None:
         logger = logging.getLogger(self.logger)
         fields = (self.path, self.line, self.message, self.args, None, self.function, self.extra)
-        logger.handle(logger.makeRecord(logger.name, self.level, *fields))
+        if logger.isEnabledFor(self.level):
+            logger.handle(logger.makeRecord(logger.name, self.level, *fields))
 
 
 class Warn(NamedTuple):
@@ -75,7 +78,11 @@ class LedgerRows(NamedTuple):
 
 
 Output = Write | Flush | Log | Warn | LedgerRows
-TEXT = (Write, Flush, Log)
+
+
+def is_console_text(output: Output) -> bool:
+    """`cached_jit` does not repeat it."""
+    return type(output) in (Write, Flush) or (type(output) is Log and not output.is_kept)
 
 
 def replay(outputs: Sequence[Output], warned: set[Warn]) -> None:

@@ -190,7 +190,7 @@ class Flow:
         return True
 
     def attribute(self, old: Any, name: str, value: Value | None, site: Site) -> bool:
-        """Guard `old.name`. False if the look-up may hand `old` to other code, so that it escapes."""
+        """Guard `old.name`. False if the look-up may hand `old` to other code: it escapes."""
         cls = objects.class_of(old)
         if objects.is_module(old):
             if name == "__dict__":

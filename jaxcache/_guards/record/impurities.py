@@ -91,7 +91,7 @@ class Impurities:
         self.holds_a_generator = True
 
     def opaque_reached(self, old: Any) -> None:
-        """The call may hold this native object and never use it, so trap its uses and decide then."""
+        """The call may never use this native object, so trap its uses and decide then."""
         if tiers.is_vouched(*objects.class_name(type(old))):
             return self._ledger.note_trusted_holder()
         if natives.is_usable_past_traps(old):

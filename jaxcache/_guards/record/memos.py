@@ -308,7 +308,7 @@ class Memos:
             seen.update(inner)
         for place, each in ways.items():
             by_loose_key = tuple((loose, tuple(sorted(each[loose]))) for loose in sorted(each))
-            # No memo entry owns this guard. A later call that hits one rebuilds it from `Origin.inner`.
+            # No memo entry owns this guard. A later hit rebuilds it from `Origin.inner`.
             self._ledger.read(reads.TracesAreSound, None, (*place, by_loose_key), by=self)
 
     def hand_over(
