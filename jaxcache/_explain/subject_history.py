@@ -10,8 +10,17 @@ def _name(place: object) -> str:
     return f"{hashlib.sha256(ascii(place).encode()).hexdigest()}.subject"
 
 
-def remember(store: Store, place: object, function: str, parts: dict[str, str], key: str) -> None:
-    store.put(_name(place), {"function": function, "key": key, "parts": parts}, b"")
+def remember(
+    store: Store, place: object, function: str, parts: dict[str, str], key: str, change: str
+) -> int:
+    """Returns for how many shortcuts in a row this change has led to the very same program."""
+    entry, _ = store.get(_name(place))
+    old = entry.header if entry else {}
+    is_again = change and (old.get("key"), old.get("change")) == (key, change)
+    times = old["times"] + 1 if is_again else 1
+    header = {"function": function, "key": key, "parts": parts, "change": change, "times": times}
+    store.put(_name(place), header, b"")
+    return times
 
 
 def what_changed(store: Store, place: object, new: dict[str, str]) -> Objection:

@@ -8,7 +8,6 @@ from jaxcache._base.objections import Cause, Objection
 from jaxcache._base.signals import unless_signalled
 from jaxcache._explain import subject_history
 from jaxcache._guards.digest.framework import Framework
-from jaxcache._guards.model.object_reads import RootValue
 from jaxcache._shortcut import records
 from jaxcache._shortcut.records import Decline, Shortcut
 from jaxcache._shortcut.subject import Subject, Target, subject_of
@@ -55,7 +54,6 @@ ALREADY_TRACED = Objection("JAX already holds its trace")
 
 def _step_aside(store: Store, subject: Subject, shortcut: Shortcut) -> None:
     """From the next run on."""
-    guards = enumerate(shortcut.found.guards)
-    roots = shortcut.found.subset(index for index, guard in guards if guard.kind is RootValue)
+    roots = shortcut.found.roots()
     objection = Objection("checking its guards takes longer than tracing it", Cause.TOO_SLOW)
     records.save_decline(store, subject, roots, [objection], in_place_of=shortcut.guards)

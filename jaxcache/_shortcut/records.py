@@ -159,11 +159,12 @@ def save_decline(
     culprits: ReadSet,
     objections: Sequence[Objection],
     in_place_of: GuardList | None = None,
+    seconds: float = _DECLINE_SECONDS,
 ) -> None:
     """It stays on this machine: another may have what it takes to skip."""
     guards = GuardList(StoredGuards.of(culprits), True)
     if culprits.guards and _put_guard_lists(store, subject, guards, False, in_place_of):
-        header = _header(subject) | _declined(objections, time.time() + _DECLINE_SECONDS)
+        header = _header(subject) | _declined(objections, time.time() + seconds)
         store.put(_name(_secret(subject, guards, culprits)), header, b"", remote=False)
 
 

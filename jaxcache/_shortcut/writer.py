@@ -16,6 +16,9 @@ from jaxcache._shortcut.subject import Subject, require_same_patches
 from jaxcache._shortcut.tracer import Traced
 from jaxcache._store.store import Store
 
+# After so many shortcuts that no later run could use, watching stops for so many seconds.
+_MOST_IN_VAIN, _PAUSE = 3, 3600.0
+
 
 def leave_shortcut(
     store: Store, lookup: Lookup, traced: Traced, key: str | None
@@ -28,7 +31,7 @@ def leave_shortcut(
         return (traced.failure,) if traced.failure else ()
     if not (objections := recorded.objections):
         try:
-            _write(store, subject, traced, lowered, recorded, key)
+            _write(store, subject, traced, lowered, recorded, key, lookup.objections)
             return ()
         except unless_signalled(Exception) as error:
             objections = (objection_for(error),)
@@ -45,6 +48,7 @@ def _write(
     lowered: Lowered,
     recorded: Recorded,
     key: str | None,
+    why_traced: tuple[Objection, ...],
 ) -> None:
     if key is None or entry_name(key) not in store:
         raise Declined("its program is not stored")
@@ -62,5 +66,9 @@ def _write(
         "has_all_text": recorded.has_all_text,
         "outputs_of_lowering": traced.outputs_of_lowering,
     }
-    subject_history.remember(store, subject.place, subject.name, subject.parts, key)
+    change = next((each.text for each in why_traced if each.cause is Cause.CHANGED), "")
+    times = subject_history.remember(store, subject.place, subject.name, subject.parts, key, change)
+    if times >= _MOST_IN_VAIN:  # Such as an address or a run's id. Shortcuts that hold still do.
+        objection = Objection(f"{change} in each of the last runs", Cause.TOO_SLOW)
+        records.save_decline(store, subject, recorded.found.roots(), [objection], seconds=_PAUSE)
     records.save(store, subject, recorded.found, header, data, recorded.revocation)

@@ -105,3 +105,16 @@ def test_verify_sees_static_data_and_callbacks(project, body, words):
     """)
     project.run(JAXCACHE_TRUST="fickle")
     assert words in project.run(JAXCACHE_TRUST="fickle", JAXCACHE_VERIFY=1, check=False).stderr
+
+
+def test_a_value_that_is_new_in_every_run_is_not_watched_for_ever(project):
+    project.script("""
+        RUN = sys.argv[1]
+        @cached_jit
+        def f(x): return x * bool(RUN)
+        f(1.0)
+    """)
+    runs = [events_of(project.run("main.py", name))[0] for name in "abcdea"]
+    assert runs[3].trace_reason == "global RUN in main.py changed"
+    assert runs[4].trace_reason == "global RUN in main.py changed in each of the last runs"
+    assert runs[5].outcome == "skipped"

@@ -136,6 +136,13 @@ REFUTATIONS = {
         if <<False|True>>:
             optree.register_pytree_node(Pair, lambda _: ((1, 2), None), lambda *_: Pair(), namespace="CASE")
         def f(x): return x * len(optree.tree_leaves(Pair(), namespace="CASE"))""",
+    "pydantic._internal._decorators": """
+        import pydantic
+        class Config(pydantic.BaseModel):
+            k: float
+            @pydantic.field_validator("k")
+            def scaled(cls, k): return k * <<2|3>>
+        def f(x): return x * Config.__pydantic_decorators__.field_validators["scaled"].func(1)""",
     "pydantic.main": """
         import pydantic
         class Config(pydantic.BaseModel, frozen=<<False|True>>):

@@ -12,6 +12,7 @@ from jaxcache._base.errors import Unguardable
 from jaxcache._base.objections import Cause
 from jaxcache._guards.digest import tokens
 from jaxcache._guards.digest.describer import Describer
+from jaxcache._guards.model.object_reads import RootValue
 from jaxcache._guards.model.read import NO_SUBJECT, Context, Guard, Read, Root
 
 MAX_OBJECTS = 1_000_000
@@ -85,6 +86,10 @@ class ReadSet:
             number = subject if subject == NO_SUBJECT else part.numbers[id(self.objects[subject])]
             part._add(kind, number, key, self.values[index])
         return part
+
+    def roots(self) -> "ReadSet":
+        """Just the guards on what the call starts from."""
+        return self.subset(i for i, guard in enumerate(self.guards) if guard.kind is RootValue)
 
     def digest(self) -> bytes:
         """Of all values. Some may be secrets, so only a digest of this digest is stored."""

@@ -132,6 +132,8 @@ TABLE = [
     *(Entry(Kind.PURE_NATIVE, module, "",
             "It takes containers apart by a registry, of which Python keeps a copy.",
             ("optree.registry._NODETYPE_REGISTRY",)) for module in ("optree", "optree._C")),
+    Entry(Kind.UNREAD, "pydantic._internal._decorators", "Decorator.cls_ref",
+          "It names its class by its address."),
     Entry(Kind.UNREAD, "pydantic.main", "BaseModel.__pydantic_core_schema__",
           "It repeats the fields, and names each class by its address."),
     Entry(Kind.FILLED_ON_USE, "pydantic.main", "BaseModel.__pydantic_setattr_handlers__",
