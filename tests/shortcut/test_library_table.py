@@ -75,6 +75,11 @@ REFUTATIONS = {
         for _ in range(<<1|3>>): hk.transform(lambda: hk.next_rng_key()).init(jax.random.key(0))
         net = hk.transform(lambda x: hk.Linear(2)(x) + hk.Linear(2)(x))
         def f(x): return net.init(jax.random.key(0), x)""",
+    "immutabledict": """
+        from immutabledict import immutabledict
+        table = immutabledict({1: <<2|3>>})
+        hash(table)
+        def f(x): return x * (hash(table) % 1000)""",
     "jax._src.shard_map": """
         mapped = jax.shard_map(lambda x: jax.lax.psum(x, "i"), in_specs=P(), out_specs=P())
         def f(x): return mapped(x)
