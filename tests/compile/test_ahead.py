@@ -196,3 +196,21 @@ def test_a_patch_to_jax_after_the_first_skips_is_noticed(project, patch):
         assert run.shown == project.plain(*arguments).shown
         skipped.append(run.events[-1]["outcome"] == "skipped")
     assert skipped == [False, False, True]
+
+
+def test_a_program_whose_load_would_pass_the_bound_is_not_guessed(project):
+    """Its entry is far below the bound, but XLA holds several copies of it while it loads."""
+    project.script(
+        COUNTING
+        + """
+    if hasattr(jax.config, "jax_embedded_constants_max_bytes"):
+        jax.config.update("jax_embedded_constants_max_bytes", -1)
+    add(0)
+    wait_for_loads(expected)
+    if used: jax.jit(lambda i: jnp.asarray(np.arange(6_000_000, dtype="float32"))[i])(1)
+    add(1)
+    print(loads.total())
+    """
+    )
+    project.run()
+    assert counts(project.run(USE=0, EXPECT=2)) == (2,)

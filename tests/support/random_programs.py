@@ -164,11 +164,14 @@ def generate(seed):
     parts = {part: tables[part][choice] for part, choice in choices.items()}
     lines, depth = route(rng)
     parts["earlier"] = parts["earlier"].replace("{}", rng.choice(["on_base", "helper"]))
+    static, use = rng.choice(STATIC_OBJECTS), rng.choice(USES + FURTHER_USES)
+    if "pmap" in use and choices["variant"] == "a placement":  # Plain JAX refuses that.
+        parts["variant"] = "pass"
     program = PROGRAM.format(
         route=lines,
         depth=depth,
-        static=rng.choice(STATIC_OBJECTS),
-        use=rng.choice(USES + FURTHER_USES).format("scale"),
+        static=static,
+        use=use.format("scale"),
         # JAX keeps what it traced earlier, with the old value.
         shift=rng.choice(["", "", "SHIFT = 1", "SHIFT = <<0|1>>"][: 2 + 2 * is_traced(choices)]),
         **parts,
