@@ -35,7 +35,7 @@ def s3_port():
         yield port
 
 
-# What CI's machines lack. With --only-expected-skips, a test that skips for another reason fails.
+# What CI's machines lack. With ONLY_EXPECTED_SKIPS=1, a test that skips for another reason fails.
 EXPECTED_SKIPS = (
     "needs sys.monitoring",
     "that release does not run on this JAX",
@@ -46,14 +46,10 @@ EXPECTED_SKIPS = (
 )
 
 
-def pytest_addoption(parser):
-    parser.addoption("--only-expected-skips", action="store_true", help="as in CI")
-
-
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
+def pytest_runtest_makereport():
     report = yield
-    if report.skipped and item.config.getoption("only_expected_skips"):
+    if report.skipped and "ONLY_EXPECTED_SKIPS" in os.environ:
         reason = report.longrepr[2].removeprefix("Skipped: ")
         if not reason.startswith(EXPECTED_SKIPS):
             report.outcome, report.longrepr = "failed", f"An unexpected skip: {reason}"

@@ -15,7 +15,7 @@ from jaxcache._base.errors import Declined
 from jaxcache._base.objections import Cause
 from jaxcache._guards import objects
 from jaxcache._guards.digest import definitions, tokens
-from jaxcache._guards.policy import natives, tiers
+from jaxcache._guards.policy import libraries, natives, tiers
 
 _FUNCTION_STATE = ("__defaults__", "__kwdefaults__", "__name__", "__qualname__", "__module__")
 _REBUILT_BASES = (object, tuple, list, dict, set, frozenset, str, int, float)
@@ -35,6 +35,8 @@ def _is_value(value: Any) -> bool:
     """Whether it holds nothing but what its `==` is about: no id, and no cached hash."""
     cls = type(value)
     if not tiers.is_watched_class(cls):
+        return True
+    if libraries.kind_of_class(cls) is libraries.Kind.VALUE:
         return True
     fields = objects.class_member(cls, "__dataclass_fields__")[1]
     names = {name for name, _ in definitions.attributes(value)}

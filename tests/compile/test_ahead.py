@@ -207,7 +207,7 @@ def test_a_program_whose_load_would_pass_the_bound_is_not_guessed(project):
         jax.config.update("jax_embedded_constants_max_bytes", -1)
     add(0)
     wait_for_loads(expected)
-    if used: jax.jit(lambda i: jnp.asarray(np.arange(6_000_000, dtype="float32"))[i])(1)
+    if used: jax.jit(lambda i: jnp.asarray(np.random.default_rng(0).random(6_000_000, "float32"))[i])(1)
     add(1)
     print(loads.total())
     """

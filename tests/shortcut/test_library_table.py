@@ -62,6 +62,13 @@ REFUTATIONS = {
         def f(a, b): a.bias[...] += 1
         f(a, b), f(a, b)
         show(b.bias[...])""",
+    "flax.typing": """
+        from flax.typing import HashableMapping
+        @jax.tree_util.register_static
+        @dataclasses.dataclass(frozen=True)
+        class Box: mapping: object
+        def f(x): return Box(HashableMapping({"k": <<2|3>>}))
+        show({Box(HashableMapping({"k": 2})): "found"}.get(cached_jit(f)(X)))""",
     "gin.config": """
         import gin
         @gin.configurable("CASE")

@@ -32,6 +32,8 @@ class Kind(enum.Enum):
     """A function whose result depends on its arguments alone. It is not watched."""
     PURE_NATIVE = enum.auto()
     """A module whose native code reads only its arguments, and the globals in `Entry.details`."""
+    VALUE = enum.auto()
+    """A class whose instances are equal if their attributes are, so that a copy will do."""
 
 
 class Entry(NamedTuple):
@@ -98,6 +100,7 @@ TABLE = [
           "UpdateContext.{outer_ref_outer_index,outer_index_outer_ref,outer_index_inner_ref,"
           "inner_ref_outer_index}",
           "They tie the arguments to the caller's objects. A second call gets no trace either."),
+    Entry(Kind.VALUE, "flax.typing", "HashableMapping", "It compares and hashes by its one dict."),
     Entry(Kind.SCOPES, "gin.config", "_SCOPE_MANAGER",
           "Its stack of scopes is made on first use."),
     Entry(Kind.LEDGER, "gin.config", "_OPERATIVE_CONFIG",
