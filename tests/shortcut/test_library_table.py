@@ -117,6 +117,14 @@ REFUTATIONS = {
         import mujoco
         kind = mujoco.mjtJoint.<<mjJNT_BALL|mjJNT_HINGE>>
         def f(x): return x * int(kind) * (kind == mujoco.mjtJoint.mjJNT_BALL)""",
+    "mujoco.mjx._src.dataclasses": """
+        from mujoco.mjx._src.dataclasses import PyTreeNode
+        class State(PyTreeNode):
+            kinds: np.ndarray
+            x: jax.Array
+        def f(x): return State(np.array([<<1|2>>]), x)
+        state = cached_jit(f)(X)
+        show((state.kinds, {jax.tree.structure(State(np.array([1]), X)): 5}.get(jax.tree.structure(state))))""",
     "numpyro.infer.mcmc": """
         from numpyro.infer.mcmc import _collect_and_postprocess as collect
         State = __import__("collections").namedtuple("State", "a b")

@@ -124,6 +124,8 @@ TABLE = [
           "BaseOptimizer._trainable_variables_indices",
           "It numbers the variables by address.", ("_trainable_variables",)),
     Entry(Kind.PURE_NATIVE, "mujoco._enums", "", "They are numbers with names."),
+    Entry(Kind.VALUE, "mujoco.mjx._src.dataclasses", "_NumPyArrayHashWrapper",
+          "It compares and hashes by its array's bytes, alike in every process."),
     Entry(Kind.UNREAD, "numpyro.infer.mcmc", "_collect_and_postprocess._cache",
           "It keeps a closure over its own keys."),
     Entry(Kind.UNREAD, "numpyro.util", "fori_collect._cache",
