@@ -1,4 +1,4 @@
-"""Keeps what jaxcache holds of a backend from showing: its client, and programs loaded ahead."""
+"""Facts about a backend, and letting go of its client and its programs when JAX does."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +8,16 @@ from jax._src.lib import xla_client
 
 from jaxcache._adapter import toolchain
 from jaxcache._base.snapshot import DictSnapshot
+
+
+def is_compile_only(backend: Any) -> bool:
+    """Whether it stands for hardware that is not here, and so can load nothing."""
+    return type(backend).__name__ == "CompileOnlyPyClient"
+
+
+def lowering_platform(backend: Any) -> str:
+    """As lowering rules name it: "cuda" or "rocm", where `platform` may say "gpu"."""
+    return getattr(backend, "_raw_platform", backend.platform)
 
 
 class _WhenCleared:

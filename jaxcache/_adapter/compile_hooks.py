@@ -20,6 +20,7 @@ from jax._src.lib.mlir import ir
 
 from jaxcache._adapter import (
     announcements,
+    backends,
     bare_traces,
     by_name,
     executables,
@@ -84,8 +85,7 @@ class Request:
             raise Declined(problem)
         from jaxcache._adapter import partitioning
 
-        platform = getattr(self.backend, "_raw_platform", self.backend.platform)
-        return partitioning.digest_of_rules(address, platform)
+        return partitioning.digest_of_rules(address, backends.lowering_platform(self.backend))
 
     @property
     def compiles_only_here(self) -> bool:
@@ -109,7 +109,7 @@ class Request:
     @property
     def is_loadable(self) -> bool:
         """False when compiling for hardware that is not here."""
-        return type(self.backend).__name__ != "CompileOnlyPyClient"
+        return not backends.is_compile_only(self.backend)
 
     def further_features(self) -> list[features.Feature]:
         """What it needs besides the compile cache."""

@@ -9,7 +9,7 @@ import jax
 from jax._src import dtypes
 from jax._src.interpreters import mlir, pxla
 
-from jaxcache._adapter import authors, by_name, origin
+from jaxcache._adapter import authors, backends, by_name, origin
 from jaxcache._adapter.hoisting import packs, rewrite
 from jaxcache._adapter.hoisting.survey import Constant
 from jaxcache._base.errors import Declined
@@ -40,7 +40,7 @@ class Program:
         parameters = mlir.LoweringParameters(hoist_constants_as_args=True)
         changes = {"closed_jaxpr": jaxpr, "lowering_parameters": parameters}
         lowered = self.lower_sharding_computation(**self.arguments | changes)
-        if type(lowered.compile_args["backend"]).__name__ == "CompileOnlyPyClient":
+        if backends.is_compile_only(lowered.compile_args["backend"]):
             raise Declined("it is compiled for hardware that is not here")
         # Their dtypes are fixed now, since a compiled program may be called where x64 is off.
         lowered.const_args = [

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from jax._src import core
 
+from jaxcache._adapter import backends
 from jaxcache._adapter.lowering import options, rules, walk
 from jaxcache._adapter.lowering.options import Options
 from jaxcache._adapter.lowering.tokens import digest
@@ -51,8 +52,7 @@ class Job:
         parameters, backend = self.arguments["lowering_parameters"], self.backend
         if parameters.for_export or parameters.override_lowering_rules or backend is None:
             return False
-        here = getattr(backend, "_raw_platform", backend.platform)
-        is_real = type(backend).__name__ != "CompileOnlyPyClient"
+        here, is_real = backends.lowering_platform(backend), not backends.is_compile_only(backend)
         return is_real and tuple(self.arguments["platforms"]) == (here,)
 
     def describe(self) -> Described:
