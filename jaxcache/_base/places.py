@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 
+_PACKAGES = f"-packages{os.sep}"
 _NOT_THE_USERS = (
     os.path.dirname(os.__file__) + os.sep,
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
@@ -11,7 +12,7 @@ _NOT_THE_USERS = (
 
 
 def is_installed(path: object) -> bool:
-    return type(path) is str and f"-packages{os.sep}" in path
+    return type(path) is str and _PACKAGES in path
 
 
 def is_users(path: str) -> bool:
@@ -25,8 +26,4 @@ def nearest_users_line(lines: Iterable[tuple[str, int]]) -> str:
 
 def short(place: str) -> str:
     """A library's file from its package on, and any other by its name alone."""
-    return (
-        place.rpartition(f"-packages{os.sep}")[2]
-        if is_installed(place)
-        else os.path.basename(place)
-    )
+    return place.rpartition(_PACKAGES)[2] if is_installed(place) else os.path.basename(place)

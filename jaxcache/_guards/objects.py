@@ -23,6 +23,7 @@ from types import (
 )
 from typing import Any, TypeVar
 
+from jaxcache._base import places
 from jaxcache._guards import patches
 from jaxcache._guards.patches import HEAP_TYPE, IMMUTABLE_TYPE
 
@@ -42,14 +43,16 @@ def words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-def cached_by_address(compute: Callable[[Any], T]) -> Callable[[Any], T]:
+def cached_by_address(
+    compute: Callable[[Any], T], table: dict[int, tuple[object, T]] | None = None
+) -> Callable[[Any], T]:
     """For as long as the argument lives. To hash a class may run code, and code hashes slowly."""
-    table: dict[int, tuple[object, T]] = {}
+    results = {} if table is None else table
 
     def look_up(value: Any) -> T:
-        if (known := table.get(address := id(value))) is None:
-            reference = weakref.ref(value, lambda _: table.pop(address, None))
-            known = table[address] = (reference, compute(value))
+        if (known := results.get(address := id(value))) is None:
+            reference = weakref.ref(value, lambda _: results.pop(address, None))
+            known = results[address] = (reference, compute(value))
         return known[1]
 
     return look_up
@@ -72,9 +75,10 @@ def members(cls: type) -> dict[str, Any]:
 def class_member(cls: type, name: str) -> tuple[type | None, Any]:
     """The class that has it, and the member."""
     for owner in mro(cls):
-        if name in _class_dict(owner):
-            member = patches.original(owner, name, _class_dict(owner)[name], Absent)
-            if member is not Absent:
+        if name in (own := _class_dict(owner)):
+            if not patches.are_applied:
+                return owner, own[name]
+            if (member := patches.original(owner, name, own[name], Absent)) is not Absent:
                 return owner, member
     return None, Absent
 
@@ -85,7 +89,7 @@ def class_name(cls: type) -> tuple[str, str]:
         module = _class_module(cls)
     except AttributeError:
         module = ""
-    return module if type(module) is str else "", _class_qualname(cls)
+    return str.__str__(module) if issubclass(type(module), str) else "", _class_qualname(cls)
 
 
 def class_of(value: object) -> type:
@@ -179,7 +183,7 @@ def attributes(value: object) -> dict[Any, Any]:
     """A copy of what is in its `__dict__` and its slots."""
     found = dict.copy(own_dict(value))
     for owner in mro(type(value)):
-        for name, member in slots(owner):
+        for name, member in slots(owner) if "__slots__" in _class_dict(owner) else ():
             with contextlib.suppress(AttributeError):
                 found[name] = member.__get__(value)
     return found
@@ -233,7 +237,7 @@ def find(module: object, qualname: object) -> object:
 def short_name(namespace: dict[str, Any]) -> str:
     """A module as its author knows it: `train.py` rather than `__main__`."""
     path, name = namespace.get("__file__"), str(namespace.get("__name__"))
-    is_installed = type(path) is not str or "-packages" in path or "." in name
+    is_installed = type(path) is not str or places.is_installed(path) or "." in name
     return name if is_installed else os.path.basename(str(path))
 
 

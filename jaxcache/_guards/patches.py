@@ -45,6 +45,8 @@ class _Patch:
 
 _lock = threading.RLock()
 _patches: dict[int, dict[str, _Patch]] = {}
+are_applied = _patches.keys()
+"""True while there are any. A check of guards has none to look past."""
 
 
 class Intercepted:

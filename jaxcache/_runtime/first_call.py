@@ -47,11 +47,11 @@ class FirstCall:
         self._store, self._target = store, target
         self._started = time.time()
 
-    def make(self, is_held: bool, may_record: bool) -> Outcome:
-        """The two say whether JAX holds the trace, and if so whether it can lead to a shortcut."""
+    def make(self, is_held: bool, bypass: Objection | None) -> Outcome:
+        """`is_held` says whether JAX holds the trace. With `bypass`, it is not even watched."""
         store, name = self._store, self._target.jit.name
         self._stores.loader(store).begin()
-        lookup = self.find(is_held) if may_record else Lookup(None, None, (finder.ALREADY_TRACED,))
+        lookup = Lookup(None, None, (bypass,)) if bypass else self.find(is_held)
         found = self._agree(self._follow(lookup))
         if isinstance(found, Followed):
             with announcements.compiling(name, found.runner.executable):

@@ -24,8 +24,9 @@ from jaxcache._guards.observe import monitor
 from jaxcache._runtime.compiles import Compiles, Scope
 from jaxcache._runtime.first_call import FirstCall
 from jaxcache._runtime.stores import Stores
-from jaxcache._shortcut import trust
+from jaxcache._shortcut import finder, trust
 from jaxcache._shortcut.follower import Followed
+from jaxcache._shortcut.later_uses import LaterUses
 from jaxcache._shortcut.onlooker import Onlooker
 from jaxcache._shortcut.subject import Target
 from jaxcache._shortcut.trace_keys import Key, watched_parts
@@ -66,6 +67,7 @@ class Jits:
         self._signatures = dispatch.cache_by_function(_Signature)
         self._noted = weakref.WeakSet[Trace]()
         """The traces that a signature has as `held`."""
+        self._later_uses = LaterUses()
         self._has_replayed = False
         self._warned: set[output.Warn] = set()
 
@@ -135,6 +137,8 @@ class Jits:
             return made
         if not parts:
             return trace()
+        if not (is_top_level or monitor.current()):
+            self._later_uses.note(jit, args, kwargs)
         if local.catch and purpose is Purpose.CALL:
             local.catch(jit, args, kwargs)
         is_decided = (
@@ -213,9 +217,16 @@ class Jits:
         key = (call.placements, call.mesh, jit.hashable_options, repeats_text or id(depends_on))
         if (known := signature.outcomes.get(key)) is None:
             held = signature.held  # Rule 5: if JAX has the trace, there is nothing to skip.
-            may_record = held is None or (held.is_for_a_shortcut and held.origin is not None)
+            bypass = None
+            if held and not (held.is_for_a_shortcut and held.origin):
+                bypass = finder.ALREADY_TRACED
+            elif not store.settings.verify and self._later_uses.is_expected(store, jit, call):
+                bypass = finder.TRACED_LATER
             first_call = self.first_call(store, Target(jit, call, depends_on, repeats_text))
-            outcome = first_call.make(held is not None, may_record)
+            outcome = first_call.make(held is not None, bypass)
+            check_seconds = outcome.followed.check_seconds if outcome.followed else 0.0
+            if bypass is finder.TRACED_LATER or check_seconds > finder.NOTICEABLE_SECONDS:
+                self._later_uses.look_out_for(store, jit, call)
             known = signature.outcomes[key] = outcome.runner or outcome.objections
             if outcome.followed:
                 self._replay(outcome.followed, signature, repeats_text)

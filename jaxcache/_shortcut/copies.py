@@ -4,6 +4,7 @@ A watched class has no say in its copy: its `__reduce__` or `__getstate__` need 
 """
 
 import enum
+import gc
 import importlib
 import marshal
 import types
@@ -74,6 +75,8 @@ def reduce(value: Any) -> Any:
             (),
             (None, {} if content is objects.Absent else {"cell_contents": content}),
         )
+    if cls is types.MappingProxyType:
+        return _make_proxy, (gc.get_referents(value)[0],)
     if cls is types.ModuleType:
         return importlib.import_module, (value.__name__,)
     if _may_be_part_of_a_jaxpr(cls):
@@ -127,6 +130,10 @@ def _may_be_part_of_a_jaxpr(cls: type) -> bool:
 
 def _make_cell() -> types.CellType:
     return types.CellType()
+
+
+def _make_proxy(mapping: Any) -> Any:
+    return types.MappingProxyType(mapping)
 
 
 def _make_method(function: Any, instance: object) -> types.MethodType:

@@ -13,7 +13,8 @@ from jaxcache._shortcut.records import Decline, Shortcut
 from jaxcache._shortcut.subject import Subject, Target, subject_of
 from jaxcache._store.store import Store
 
-_NOTICEABLE_SECONDS = 0.25
+NOTICEABLE_SECONDS = 0.1
+"""A quicker check is made whether or not it pays."""
 
 
 class Lookup(NamedTuple):
@@ -44,12 +45,13 @@ def find(store: Store, target: Target, framework: Framework, is_held: bool = Fal
     if target.repeats_text and not found.header["has_all_text"]:
         reason = "its shortcut is from cached_jit, which keeps no printed text"
         return Lookup(subject, None, (Objection(reason),))
-    if found.check_seconds > max(found.header["trace_seconds"], _NOTICEABLE_SECONDS):
+    if found.check_seconds > max(found.header["trace_seconds"], NOTICEABLE_SECONDS):
         _step_aside(store, subject, found)
     return Lookup(subject, found, (Objection("JAXCACHE_VERIFY is on"),))
 
 
 ALREADY_TRACED = Objection("JAX already holds its trace")
+TRACED_LATER = Objection("this program needs its trace later, as under grad", Cause.TRANSFORMED)
 
 
 def _step_aside(store: Store, subject: Subject, shortcut: Shortcut) -> None:

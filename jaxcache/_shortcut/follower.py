@@ -18,6 +18,7 @@ class Followed(NamedTuple):
     runner: Runner
     key: str
     seconds_spared: float
+    check_seconds: float
     outputs: list[output.Output]
     outputs_of_lowering: int
 
@@ -43,6 +44,7 @@ def follow(loader: Loader, shortcut: Shortcut) -> Followed | Objection:
         runner,
         header["key"],
         header["trace_seconds"] + loaded.compile_seconds,
+        shortcut.check_seconds,
         outputs,
         header["outputs_of_lowering"],
     )

@@ -47,6 +47,8 @@ def watched_parts(values: Iterable[object]) -> WatchedParts | None:
     for value, holders in pending:
         if objects.is_atom(cls := type(value)) or id(value) in seen:
             continue
+        if cls is FunctionType and _is_published(value):  # As for each of `jax.numpy`'s calls.
+            continue
         seen.add(id(value))
         is_watched = _is_watched(value)
         if is_watched:
@@ -61,6 +63,11 @@ def watched_parts(values: Iterable[object]) -> WatchedParts | None:
     if not found:
         return None
     return WatchedParts(list(found.values()), () if compares_code else tuple(anchors))
+
+
+@tiers.cached_until_vouching
+def _is_published(function: FunctionType) -> bool:
+    return not tiers.is_watched_function(function) and bool(tokens.published_name(function))
 
 
 def _is_watched(value: Any) -> bool:

@@ -15,10 +15,10 @@ _MAX_NAMES, _MAX_TRIALS = 1_000, 4
 
 
 class WatchList:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, topic: str = "watch") -> None:
         program = os.path.basename(sys.argv[0]) if sys.argv else ""
         self._store = store
-        self._note = f"{hashlib.sha256(ascii(('watch', program)).encode()).hexdigest()}.subject"
+        self._note = f"{hashlib.sha256(ascii((topic, program)).encode()).hexdigest()}.subject"
         entry = store.get(self._note, remote=False).entry
         self._known: dict[str, bool] = entry.header.get("watch", {}) if entry else {}
         self._written = self._known

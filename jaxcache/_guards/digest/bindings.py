@@ -59,7 +59,10 @@ class Bindings:
             self._functions(values, list),
             self._functions(gc.get_referents(*classes), sorted),
         ]
-        others = itertools.compress(values, map(is_other.__contains__, kinds))
+        is_named = {cls for cls in is_other if cls.__name__ in _NAMED_TYPES}
+        named = itertools.compress(values, map(is_named.__contains__, kinds))
+        facts.append(" ".join(map(_name, named)))
+        others = itertools.compress(values, map((is_other - is_named).__contains__, kinds))
         facts.append([self._tokens.get(id(each)) or self._token(each, "") for each in others])
         own, found = set(map(id, values)), tables()
         for name, table in found:

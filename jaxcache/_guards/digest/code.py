@@ -6,7 +6,7 @@ import re
 from types import CodeType
 from typing import Any
 
-from jaxcache._guards.objects import cached_by_address
+from jaxcache._guards.objects import ATOMS, cached_by_address
 
 
 @cached_by_address
@@ -34,7 +34,7 @@ def without_addresses(code: CodeType, names: tuple[str, ...]) -> tuple[str, ...]
 def _constant(value: Any) -> Any:
     cls = type(value)
     if cls is tuple:
-        return tuple(map(_constant, value))
+        return value if ATOMS.issuperset(map(type, value)) else tuple(map(_constant, value))
     if cls is CodeType:
         return [digest(value)]
     if cls is frozenset:

@@ -4,6 +4,7 @@ import abc
 import collections.abc
 import enum
 import functools
+import itertools
 import numbers
 import re
 import sys
@@ -43,7 +44,7 @@ def function(value: FunctionType) -> Any:
     """The code of a watched function is left out, since it counts only if it runs."""
     code = value.__code__
     if tiers.is_watched_function(value):
-        body: Any = code_digest.signature(code), installed_doc(value)
+        body: Any = code_digest.signature(code), doc(value) if is_installed(value) else None
     elif tokens.published_name(value):
         return ()
     else:
@@ -67,14 +68,9 @@ def is_installed(definition: Any) -> bool:
     return places.is_installed(module.get("__file__"))
 
 
-def installed_doc(definition: Any) -> object:
-    """Nobody edits these, so they count whether they are read or not, with no guard each."""
-    return doc(definition) if is_installed(definition) else None
-
-
 def doc(definition: Any) -> object:
     """A dataclass writes its own, with the addresses of its defaults."""
-    is_class = objects.is_class(definition)
+    is_class = type(definition) is not FunctionType and objects.is_class(definition)
     text = objects.members(definition).get("__doc__") if is_class else definition.__doc__
     return re.sub(r" at 0x\w+", "", text) if type(text) is str and " at 0x" in text else text
 
@@ -102,15 +98,26 @@ def closure(owner: FunctionType) -> tuple[Any, ...]:
 
 
 def watched_class(cls: type) -> tuple[Any, ...]:
-    members = (
-        item
-        for item in objects.members(cls).items()
-        if item[0] not in libraries.LAST_WORDS
-        or libraries.kind_of_attribute(cls, item[0]) is not Kind.UNREAD
-    )
-    kept = tuple(part for item in members if item[0] not in CLASS_NOISE for part in item)
+    members = _without_unread_attributes(cls, objects.members(cls), CLASS_NOISE)
     tables = virtual_relatives(cls), protocol_names(cls), _enum_values(cls)
-    return type(cls), cls.__bases__, kept, tables, installed_doc(cls)
+    # Nobody edits an installed docstring, so it counts, read or not, with no guard of its own.
+    return type(cls), cls.__bases__, _flat(members), tables, doc(cls) if is_installed(cls) else None
+
+
+def _without_unread_attributes(
+    cls: type, found: dict[Any, Any], others: Iterable[str]
+) -> dict[Any, Any]:
+    """It changes `found`."""
+    for name in others:
+        found.pop(name, None)
+    for name in found.keys() & libraries.LAST_WORDS:
+        if libraries.kind_of_attribute(cls, name) is Kind.UNREAD:
+            del found[name]
+    return found
+
+
+def _flat(table: Any) -> tuple[Any, ...]:
+    return tuple(itertools.chain.from_iterable(table.items()))
 
 
 def protocol_names(cls: type) -> tuple[str, ...]:
@@ -167,10 +174,10 @@ def _registrations(_: object) -> _Registrations:
 def mapping(value: Any) -> Any:
     if value is sys.modules:
         raise Unguardable("is sys.modules, with a key that is not known")
-    items = list(value.items())
     if type(value) is dict and (module := objects.module_name_of(value)):
-        items = without_unread(module, "", (item for item in items if item[0] not in _MODULE_NOISE))
-    return tuple(part for item in items for part in item)
+        items = (item for item in list(value.items()) if item[0] not in _MODULE_NOISE)
+        value = dict(without_unread(module, "", items))
+    return _flat(value)
 
 
 @objects.cached_by_address
@@ -189,9 +196,5 @@ def cached_properties(cls: type) -> tuple[str, ...]:
 def attributes(value: object) -> tuple[tuple[Any, Any], ...]:
     """Those that are state: neither memos nor set aside."""
     cls = type(value)
-    memos = cached_properties(cls)
-    return tuple(
-        item
-        for item in objects.attributes(value).items()
-        if item[0] not in memos and libraries.kind_of_attribute(cls, item[0]) is not Kind.UNREAD
-    )
+    found = _without_unread_attributes(cls, objects.attributes(value), cached_properties(cls))
+    return tuple(found.items())

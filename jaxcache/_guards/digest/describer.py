@@ -25,7 +25,14 @@ import numpy as np
 from jaxcache._base.errors import Unguardable
 from jaxcache._base.objections import Cause
 from jaxcache._guards import objects, patches
-from jaxcache._guards.digest import arrays, definitions, pandas_objects, standard, tokens
+from jaxcache._guards.digest import (
+    arrays,
+    definitions,
+    pandas_objects,
+    plum_functions,
+    standard,
+    tokens,
+)
 from jaxcache._guards.digest.framework import Framework
 from jaxcache._guards.objects import ATOMS
 from jaxcache._guards.policy import libraries, natives, tiers
@@ -38,7 +45,8 @@ _VALUE_TYPES = (
     *standard.DESCRIPTORS,
 )
 _ATOM_IDS = frozenset(map(id, ATOMS))  # To hash a class may run its metaclass's code.
-_STATELESS_BASES = (object, threading.local, SimpleNamespace, typing.Generic)
+_GAP: list[Any] = []
+_STATELESS_BASES = frozenset(map(id, (object, threading.local, SimpleNamespace, typing.Generic)))
 
 
 class Describer:
@@ -49,25 +57,39 @@ class Describer:
         self.array_digests: dict[int, tuple[Any, bytes]] = {}
         self.named_in_hints: set[int] = set()
         self._array_bytes = 0
-        self._has_identity: dict[int, tuple[type, bool]] = {}
+        self._has_identity: dict[int, type] = {}
+        self._counts_by_value: dict[int, type] = {}
+        """These two hold the classes met so far, by address."""
         self._hints: dict[int, tuple[object, Any, list[Any]]] = {}
         """A library's annotations use the same few by the thousand."""
 
     def inline(self, value: Any, children: list[Any]) -> Any:
         """Data for marshal. Each object with an identity goes to `children`, and leaves a gap."""
-        cls = type(value)
-        if cls is tuple:
-            inline = self.inline
-            return tuple(
-                [item if id(type(item)) in _ATOM_IDS else inline(item, children) for item in value]
-            )
-        if (known := self._has_identity.get(id(cls))) is None:
-            known = self._has_identity[id(cls)] = (cls, not self._counts_by_value(cls))
-        if known[1]:
-            children.append(value.native if cls is patches.Intercepted else value)
-            return []
-        if id(cls) in _ATOM_IDS:
-            return value
+        if type(value) is not tuple:
+            return self.inline((value,), children)[0]
+        data, has_identity = [], self._has_identity
+        for item in value:  # Most of a check is spent here, so the usual cases make no call.
+            if (address := id(cls := type(item))) in _ATOM_IDS:
+                data.append(item)
+            elif cls is tuple:
+                data.append(self.inline(item, children) if item else item)
+            elif address in has_identity:
+                children.append(item)
+                data.append(_GAP)
+            else:
+                data.append(self._inline_unusual(item, cls, children))
+        return tuple(data)
+
+    def _inline_unusual(self, value: Any, cls: type, children: list[Any]) -> Any:
+        if cls is patches.Intercepted:
+            children.append(value.native)
+            return _GAP
+        if id(cls) not in self._counts_by_value:
+            if not self._is_value_type(cls):
+                self._has_identity[id(cls)] = cls
+                children.append(value)
+                return _GAP
+            self._counts_by_value[id(cls)] = cls
         if not standard.is_hint(cls):
             return [cls.__name__, self.inline(self.contents(value), children)]
         if (hint := self._hints.get(id(value))) is None:
@@ -78,10 +100,9 @@ class Describer:
         children += hint[2]
         return hint[1]
 
-    def _counts_by_value(self, cls: type) -> bool:
+    def _is_value_type(self, cls: type) -> bool:
         is_value = issubclass(cls, _VALUE_TYPES + self.framework.value_types)
-        is_value = is_value or standard.is_hint(cls)
-        return id(cls) in _ATOM_IDS or (is_value and not tiers.is_watched_class(cls))
+        return (is_value or standard.is_hint(cls)) and not tiers.is_watched_class(cls)
 
     def contents(self, value: Any) -> Any:
         """Of an instance of a watched class, this leaves out the attributes. They go one by one."""
@@ -110,6 +131,8 @@ class Describer:
             return found
         if pandas_objects.is_pandas_class(cls):
             return pandas_objects.contents(value)
+        if plum_functions.is_plum_function(cls):
+            return plum_functions.contents(value)
         if natives.name_of(value) or tokens.published_name(value):
             return ()
         if is_opaque(cls):
@@ -119,7 +142,7 @@ class Describer:
     def _native_state(self, value: Any) -> object:
         """Read through the base class, past anything that a subclass overrides."""
         base: Any = objects.native_base(type(value))
-        if any(base is each for each in _STATELESS_BASES):
+        if id(base) in _STATELESS_BASES:
             return ()
         if base is dict or base is collections.OrderedDict:
             return tuple(base.items(value))
@@ -172,6 +195,7 @@ def _first_native(cls: type) -> type:
     return next(filter(objects.is_native, objects.mro(cls)))
 
 
+@tiers.cached_until_vouching
 def is_opaque(cls: type) -> bool:
     """Whether a package's native code holds the state of its instances.
 

@@ -16,6 +16,7 @@ from jaxcache._guards.model.object_reads import RootValue
 from jaxcache._guards.model.read import NO_SUBJECT, Context, Guard, Read, Root
 
 MAX_OBJECTS = 1_000_000
+_new_tuple = tuple.__new__  # A named tuple's own constructor is written in Python.
 
 Value = tuple[bytes, list[Any]]
 """A read's *fact*, which is its plain data, and the objects that it found."""
@@ -23,7 +24,7 @@ Value = tuple[bytes, list[Any]]
 
 def fetch(kind: type[Read], subject: Any, key: Any, context: Context) -> Value:
     children: list[Any] = []
-    found = context.describer.inline(kind.fetch(subject, key, context), children)
+    found = context.describer.inline((kind.fetch(subject, key, context),), children)
     return marshal.dumps(found, 2), children
 
 
@@ -57,20 +58,20 @@ class ReadSet:
         return value[1]
 
     def _add(self, kind: type[Read], subject: int, key: Any, value: Value) -> None:
-        children = value[1]
-        if children and len(self.objects) + len(children) > MAX_OBJECTS:
+        shape: list[int | str] = []
+        reached, numbers, index = self.objects, self.numbers, len(self.guards)
+        if len(reached) + len(value[1]) > MAX_OBJECTS:
             raise Unguardable(f"is past the limit of {MAX_OBJECTS:,} objects", Cause.LIMIT)
-        shape = tuple(map(self._number_or_token, children)) if children else ()
-        self.guards.append(tuple.__new__(Guard, (kind, subject, key, shape)))  # Spares a call.
+        for child in value[1]:
+            if (number := numbers.get(id(child))) is None:
+                numbers[id(child)] = len(reached)
+                reached.append(child)
+                self.found_by.append(index)
+                shape.append(tokens.token(child))
+            else:
+                shape.append(number)
+        self.guards.append(_new_tuple(Guard, (kind, subject, key, tuple(shape))))
         self.values.append(value)
-
-    def _number_or_token(self, child: object) -> int | str:
-        number = self.numbers.setdefault(id(child), count := len(self.objects))
-        if number < count:
-            return number
-        self.objects.append(child)
-        self.found_by.append(len(self.guards))
-        return tokens.token(child)
 
     def subset(self, indices: Iterable[int]) -> "ReadSet":
         """These guards with the values that they had, and those that lead to their subjects."""

@@ -32,6 +32,12 @@ class Kind(enum.Enum):
     """A function whose result depends on its arguments alone. It is not watched."""
     PURE_NATIVE = enum.auto()
     """A module whose native code reads only its arguments, and the globals in `Entry.details`."""
+    DISPATCHER = enum.auto()
+    """A native class whose instances call one of their methods, chosen by the arguments' classes
+    and the methods' annotations. It reads the globals in `Entry.details` too."""
+    CHOOSES = enum.auto()
+    """A package in which a DISPATCHER has its choice made. For that purpose it counts by its files,
+    while what it calls, such as a class's own `isinstance`, is watched."""
     VALUE = enum.auto()
     """A class whose instances are equal if their attributes are, so that a copy will do."""
 
@@ -69,10 +75,12 @@ VERSIONS = {
     "jaxtyping": ((0, 2), (1,)),
     "keras": ((3,), (4,)),
     "mujoco": ((3,), (5,)),
+    "netket": ((3,), (4,)),
     "numpyro": ((0, 15), (1,)),
     "omegaconf": ((2, 3), (3,)),
     "optax": ((0, 2), (1,)),
     "optree": ((0, 12), (1,)),
+    "plum": ((2, 10), (3,)),
     "pydantic": ((2, 11), (3,)),
 }
 """A package's entries hold from the first version, and up to but not for the second."""
@@ -126,6 +134,8 @@ TABLE = [
     Entry(Kind.PURE_NATIVE, "mujoco._enums", "", "They are numbers with names."),
     Entry(Kind.VALUE, "mujoco.mjx._src.dataclasses", "_NumPyArrayHashWrapper",
           "It compares and hashes by its array's bytes, alike in every process."),
+    Entry(Kind.UNREAD, "netket.utils.partial", "HashablePartial._hash",
+          "It keeps the hash of its function and arguments."),
     Entry(Kind.UNREAD, "numpyro.infer.mcmc", "_collect_and_postprocess._cache",
           "It keeps a closure over its own keys."),
     Entry(Kind.UNREAD, "numpyro.util", "fori_collect._cache",
@@ -140,6 +150,12 @@ TABLE = [
     *(Entry(Kind.PURE_NATIVE, module, "",
             "It takes containers apart by a registry, of which Python keeps a copy.",
             ("optree.registry._NODETYPE_REGISTRY",)) for module in ("optree", "optree._C")),
+    Entry(Kind.DISPATCHER, "plum._function", "Function",
+          "Its resolver and its cache repeat its registrations.",
+          ("plum._function._promised_convert", "plum._function._owner_transfer",
+           "plum._type.type_mapping")),
+    *(Entry(Kind.CHOOSES, package, "", "It compares type hints, and keeps the answers.")
+      for package in ("plum", "beartype")),
     Entry(Kind.UNREAD, "pydantic._internal._decorators", "Decorator.cls_ref",
           "It names its class by its address."),
     Entry(Kind.UNREAD, "pydantic.main", "BaseModel.__pydantic_core_schema__",
@@ -185,6 +201,7 @@ def kind_of_code(code: CodeType, namespace: dict[str, Any]) -> Kind | None:
     return kind(namespace.get("__name__"), code.co_qualname) if code.co_name in LAST_WORDS else None
 
 
+@objects.cached_by_address
 def kind_of_class(cls: type) -> Kind | None:
     return next(filter(None, (kind(*objects.class_name(each)) for each in objects.mro(cls))), None)
 

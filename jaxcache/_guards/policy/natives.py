@@ -203,7 +203,8 @@ def _is_pure_standard(value: Any, module: str, name: str) -> bool:
 def _is_pure_package(value: Any, module: str, name: str) -> bool:
     tier = tiers.of_module(module)
     if tier is Tier.WATCHED:
-        return libraries.kind(module, "") is libraries.Kind.PURE_NATIVE
+        is_dispatcher = libraries.kind(module, name) is libraries.Kind.DISPATCHER
+        return is_dispatcher or libraries.kind(module, "") is libraries.Kind.PURE_NATIVE
     # A ufunc computes element by element, and a dispatcher hands on to Python or to NumPy's core.
     is_arithmetic = objects.own_name(type(value)) in ("ufunc", "_ArrayFunctionDispatcher")
     is_data_type = module == "numpy" and objects.is_class(value) and name != "datetime64"

@@ -3,11 +3,14 @@
 import enum
 import os
 import sys
+from collections.abc import Callable
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 from jaxcache._guards import objects
 from jaxcache._guards.policy import libraries
+
+T = TypeVar("T")
 
 
 class Tier(enum.Enum):
@@ -20,6 +23,7 @@ class Tier(enum.Enum):
     """The packages that the user has named as pure."""
 
 
+_WATCHED = Tier.WATCHED  # A member of an enum is slow to look up on Python 3.11.
 _CORE = ("jax", "jaxlib", "jaxcache", "jax_plugins")
 _SUPPORT = ("numpy", "scipy", "ml_dtypes", "opt_einsum", *libraries.TRUSTED)
 # Trusted classes whose instances are bags of the user's attributes.
@@ -30,15 +34,21 @@ OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.se
 
 _vouched: list[str] = []
 _by_file: dict[str, Tier] = {}
+_verdicts: list[dict[Any, Any]] = [_by_file]
 
 
 def vouch_for(names: tuple[str, ...]) -> None:
     """Set the packages, modules and functions that the user trusts, by their dotted names."""
-    global is_watched_class
     if list(names) != _vouched:
         _vouched[:] = names
-        _by_file.clear()
-        is_watched_class = objects.cached_by_address(_is_watched_class)
+        for table in _verdicts:
+            table.clear()
+
+
+def cached_until_vouching(compute: Callable[[Any], T]) -> Callable[[Any], T]:
+    """As `objects.cached_by_address`, for an answer that depends on what the user trusts."""
+    _verdicts.append(table := dict[int, Any]())
+    return objects.cached_by_address(compute, table)
 
 
 def vouched_names() -> tuple[str, ...]:
@@ -52,8 +62,9 @@ def is_vouched(module: object, qualname: str = "") -> bool:
 
 def _is_in(package: str, path: str) -> bool:
     namespace = objects.loaded(package) or {}
-    folders = tuple(os.path.join(folder, "") for folder in namespace.get("__path__", ()))
-    return path.startswith(folders) if folders else path == namespace.get("__file__")
+    if "__path__" not in namespace:
+        return path == namespace.get("__file__")
+    return any(path.startswith(os.path.join(folder, "")) for folder in namespace["__path__"])
 
 
 def of_file(path: str) -> Tier:
@@ -100,10 +111,13 @@ def of_code(code: CodeType, namespace: dict[str, Any]) -> Tier:
 
 
 def is_watched_function(function: FunctionType) -> bool:
+    if not _vouched and (path := function.__code__.co_filename)[:1] != "<":
+        return (_by_file.get(path) or of_file(path)) is _WATCHED
     return of_code(function.__code__, objects.globals_of(function)) is Tier.WATCHED
 
 
-def _is_watched_class(cls: type) -> bool:
+@cached_until_vouching
+def is_watched_class(cls: type) -> bool:
     """`type`, `namedtuple` and `make_dataclass` can give anyone's class a trusted module's name."""
     if objects.is_native(cls):
         return False
@@ -113,9 +127,6 @@ def _is_watched_class(cls: type) -> bool:
     return objects.find(module, qualname) is not cls and (
         is_standard(module) or any(map(is_watched_class, cls.__bases__))
     )
-
-
-is_watched_class = objects.cached_by_address(_is_watched_class)
 
 
 def is_hookable(cls: type) -> bool:

@@ -1,6 +1,5 @@
 """On whose behalf a frame runs, and where that is in the program."""
 
-import functools
 from collections.abc import Container
 from types import FrameType
 
@@ -47,6 +46,14 @@ def can_reach_a_result(actor: FrameType | None, framework: Framework) -> bool:
     return libraries.kind_of_code(actor.f_code, actor.f_globals) is not libraries.Kind.LABELS
 
 
+def chooser_of(frame: FrameType) -> str:
+    """Its package, if that is of `libraries.Kind.CHOOSES`. Generated code is its caller's."""
+    while frame.f_code.co_filename.startswith("<") and frame.f_back:
+        frame = frame.f_back
+    package = module_of(frame).partition(".")[0]
+    return package if libraries.kind(package, "") is libraries.Kind.CHOOSES else ""
+
+
 def is_hashing_for_jax(frame: FrameType | None) -> bool:
     """JAX hashes static arguments to look them up. The hash reaches no result."""
     is_hashing = False
@@ -57,11 +64,13 @@ def is_hashing_for_jax(frame: FrameType | None) -> bool:
 
 def place_of(frame: FrameType | None) -> Place:
     """The nearest watched line, and the nearest that is the user's own."""
-    while frame is not None and not _is_watched_file(frame.f_code.co_filename):
+    while frame is not None and not _is_watched_line(frame):
         frame = frame.f_back
     if (nearest := frame) is None:
         return Place()
-    while frame is not None and not _is_users_file(frame.f_code.co_filename):
+    while frame is not None and (
+        places.is_installed(frame.f_code.co_filename) or not _is_watched_line(frame)
+    ):
         frame = frame.f_back
     package = "" if frame is nearest else module_of(nearest).partition(".")[0]
     return Place(_line(nearest), _line(frame) if frame else "", package)
@@ -71,10 +80,9 @@ def _line(frame: FrameType) -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
-def _is_watched_file(path: str) -> bool:
-    return tiers.of_file(path) is Tier.WATCHED and path != "<string>"
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_users_file(path: str) -> bool:
-    return not places.is_installed(path) and _is_watched_file(path)
+def _is_watched_line(frame: FrameType) -> bool:
+    """Code with no file is a library's own making, unless it was typed at a prompt."""
+    path = frame.f_code.co_filename
+    if path[:1] == "<" and (path == "<string>" or module_of(frame) != "__main__"):
+        return False
+    return tiers.of_file(path) is Tier.WATCHED

@@ -24,7 +24,7 @@ import numpy as np
 
 from jaxcache._base.objections import Cause
 from jaxcache._guards import objects
-from jaxcache._guards.digest import definitions, tokens, whole
+from jaxcache._guards.digest import definitions, plum_functions, tokens, whole
 from jaxcache._guards.digest.describer import Describer, is_opaque
 from jaxcache._guards.model import object_reads as reads
 from jaxcache._guards.model import outside_reads as outside
@@ -100,6 +100,8 @@ class Escapes:
                 self._add_contents(old)
             case tasks.MembersListed(cls):
                 self._unhook(cls)
+            case tasks.DispatcherReached(old):
+                self._dispatcher(old)
             case tasks.InnerCodeMayRun(function):
                 self._lines.own(function, with_all_inside=True)
 
@@ -204,6 +206,8 @@ class Escapes:
         for check in _watched_methods(cls, "__subclasshook__"):
             self._widen(Extra.CLASS)
             self._lines.count_as_run(check)  # Its answers are cached.
+        for check in _watched_methods(type(cls), "__subclasscheck__"):
+            self._lines.count_as_run(check)  # A dispatcher keeps its answers.
         if _watched_methods(type(cls), "__instancecheck__"):
             self._widen(Extra.INSTANCE_TEST)
 
@@ -213,7 +217,8 @@ class Escapes:
         self._widen(_WIDENED_BY_FUNCTION.get(name))
         if old is hash:
             self._read(outside.HashSeed, None, "")
-        for place in getattr(libraries.entry(module, ""), "details", ()):
+        entry = libraries.entry(module, name) or libraries.entry(module, "")
+        for place in entry.details if entry else ():
             home, _, variable = place.rpartition(".")
             for each in self._read(outside.Import, None, home, old):
                 self._flow.name(each, variable, None, NO_SITE)
@@ -293,6 +298,19 @@ class Escapes:
         if any(map(natives.is_global_generator, list(objects.own_dict(old).values()))):
             self._impurities.generator_reached()
         self._escape(*children)
+        if plum_functions.is_plum_function(cls):
+            self._ledger.ask(tasks.DispatcherReached(old))
+
+    def _dispatcher(self, old: Any) -> None:
+        """It may have made its choice before the call, from what we guard here."""
+        self._ledger.note_dispatcher()
+        self._widen(Extra.CLASS)
+        for function in plum_functions.annotated(old):
+            if self._ledger.has_reached(function):
+                self.add_annotations(function)
+            else:
+                text = f"{self._ledger.label(old)} has a method that no guard leads to"
+                self._ledger.object_to(text, Cause.UNREACHED_CODE, old)
 
     def _hookable(self, old: Any, cls: type, children: list[Any]) -> None:
         is_whole_class = (

@@ -25,6 +25,8 @@ from jaxcache._base.objections import Cause
 from jaxcache._guards import objects, patches
 from jaxcache._guards.digest import code as code_facts
 from jaxcache._guards.digest import definitions
+from jaxcache._guards.digest.describer import is_opaque
+from jaxcache._guards.digest.standard import DESCRIPTORS
 from jaxcache._guards.effects.library_ledgers import LibraryLedgers
 from jaxcache._guards.model import object_reads as reads
 from jaxcache._guards.model import outside_reads as outside
@@ -76,6 +78,8 @@ class Flow:
         self._rebound: set[str] = set()
         self._keys: dict[int, set[Any]] = {}
         """By the address of a container: the keys that came from local variables."""
+        self._registries: set[int] = set()
+        """The addresses of the dicts whose keys equal only themselves."""
         self._depth = 0
         self.locals_read = 0
         """A site that adds to it must be followed again each time that it runs."""
@@ -164,6 +168,7 @@ class Flow:
         if objects.is_module(old):
             if value is None:  # It may be a write.
                 self.rebound(name)
+                self._before_a_write(old, name)
         elif name == "__class__":
             return self._escape(*self._read(reads.ClassOf, old))
         elif name in TAKE_ALL:
@@ -176,6 +181,14 @@ class Flow:
                 return None
             self._escape(*self._read(reads.ClassOf, old))
         self.attribute(old, name, value, site)
+
+    def _before_a_write(self, module: Any, name: str) -> None:
+        """The module's own code may read it as a global, before the write is undone."""
+        namespace = objects.own_dict(module)
+        is_watched = tiers.of_module(namespace.get("__name__")) is tiers.Tier.WATCHED
+        if is_watched and name in namespace and not libraries.entry(namespace["__name__"], name):
+            self._read(reads.Namespace, module)
+            self._read(reads.Global, namespace, name, module)
 
     def _read_by_key(self, old: Any, namespace: Value, site: Site) -> bool:
         """As in `self.__dict__["k"]`."""
@@ -218,6 +231,13 @@ class Flow:
         result = member if own is Absent else own
         binds = (is_class or own is Absent) and _is_descriptor(result, is_class)
         is_shadowed = own is not Absent and member is not Absent
+        if (
+            binds
+            and not (is_class or is_shadowed)
+            and type(result) in DESCRIPTORS
+            and is_opaque(cls)
+        ):
+            children = []  # They are its native class, whose members have traps once it escapes.
         if binds or is_shadowed or reads.has_own_look_up(old, result is Absent):
             self._escape(*children)
             if binds and not is_class and type(result) not in _BLIND_TO_THE_CLASS:
@@ -265,6 +285,8 @@ class Flow:
         if type(old) is not dict and not (type(old) is list and result):
             return False
         found: Any = self.key(key, line, site)
+        if found is Absent and type(old) is dict:
+            return self._by_identity(old, self.local(key, line, site), result)
         known = self._keys.setdefault(id(old), set())
         if (
             found is Absent
@@ -282,6 +304,22 @@ class Flow:
         if children and children[0] is not Absent:
             self.found(old[found], children, result, site)
         return True
+
+    def _by_identity(self, table: dict[Any, Any], key: object, result: Value | None) -> bool:
+        """As in a registry of classes. Its rows count, but what the other rows hold does not."""
+        if key is Absent or not objects.hashes_by_identity(type(key)):
+            return False
+        if id(table) not in self._registries:
+            is_registry = all(map(objects.hashes_by_identity, map(type, objects.keys_of(table))))
+            if not is_registry or objects.module_name_of(table):
+                return False
+            self._registries.add(id(table))
+        self._read(reads.Contents, table)
+        found = [table[key]] if result and key in table else []
+        self._ledger.found.context.describer.inline(tuple(found), children := list[Any]())
+        if is_guarded := all(map(self._ledger.has_reached, children)):
+            self._escape(*children)
+        return is_guarded
 
     def _use_attribute(self, old: Any, site: Site, name: str, result: Value) -> bool:
         cls = type(old)

@@ -21,7 +21,7 @@ class Imports:
     def __init__(self, ledger: Ledger, flow: Flow, overrides: Finder, capture: Capture) -> None:
         self._ledger, self._flow, self._overrides, self._capture = ledger, flow, overrides, capture
         self._setting = _setting()
-        self._writes_before = 0
+        self._writes_before, self._was_loaded = 0, False
         self._awaited: set[str] = set()
         """The modules that a line imports, and that were not loaded as it began."""
         self.made: set[str] = set()
@@ -43,13 +43,14 @@ class Imports:
             found = self._ledger.read(outside.Import, None, name.partition(".")[0], site.function)
         self._flow.found(found[0] if found else None, found, value, site)
 
-    def started(self, _: ImportStarted) -> None:
+    def started(self, event: ImportStarted) -> None:
+        self._was_loaded = event.module in sys.modules  # As when `import_module` only finds it.
         self._writes_before = self._capture.writes_unwatched
 
     def ended(self, event: ImportEnded) -> None:
         frame, name, error = event
         if self._is_the_programs(frame):
-            if problem := self._problem(name, error):
+            if not self._was_loaded and (problem := self._problem(name, error)):
                 self._ledger.object_to(problem, Cause.SIDE_EFFECT)
             self.found(name)
         # In `import a, b`, the first may load the second, whose own import we then never see.

@@ -186,6 +186,8 @@ class Impurities:
             case "inspect", "formatannotation":
                 if self.counts(frame):
                     self._ledger.ask(Widen(Extra.ANNOTATIONS))
+            case "pydoc", "Doc.document" if self._is_a_dispatchers_docstring(frame):
+                self._watch.leave_unwatched(frame)
             case "importlib.util", "find_spec":
                 name = importlib.util.resolve_name(
                     frame.f_locals["name"], frame.f_locals["package"]
@@ -205,6 +207,11 @@ class Impurities:
             case _:
                 return False
         return True
+
+    def _is_a_dispatchers_docstring(self, frame: FrameType) -> bool:
+        """It writes one when asked, and `jax.vmap` and its like ask, to copy it."""
+        asker = actor.behind(frame)
+        return bool(self._ledger.has_dispatcher and asker and actor.tier_of(asker) is Tier.CORE)
 
     def _read_for(self, frame: FrameType | None, kind: type[Read], key: str) -> None:
         if self.counts(frame):

@@ -40,6 +40,7 @@ class Ledger:
         """The indices of the guards that led to them."""
         self.has_trusted_holder = False
         """Whether the call has a native object that is vouched for, with all that it holds."""
+        self.has_dispatcher = False
         self._reads_from = collections.defaultdict[int, dict[Slot, None]](dict)
         self._unreadable: set[Slot] = set()
         self._escaped: set[int] = set()
@@ -130,6 +131,9 @@ class Ledger:
 
     def note_trusted_holder(self) -> None:
         self.has_trusted_holder = True
+
+    def note_dispatcher(self) -> None:
+        self.has_dispatcher = True
 
     def ask(self, task: Task) -> None:
         self.tasks.append(task)

@@ -96,6 +96,9 @@ class Lines:
         if is_generated := code.co_name == "<module>":
             self._own_generated(frame)
         if not self._progress.owners(code):
+            if self._ledger.has_dispatcher and (package := actor.chooser_of(frame)):
+                self._ledger.rely_on(package)
+                return True
             self._unowned(frame)
             return True
         if id(code) not in self._watch.lines:

@@ -58,6 +58,12 @@ class MembersListed(NamedTuple):
     """None if we cannot tell which."""
 
 
+class DispatcherReached(NamedTuple):
+    """As for `libraries.Kind.DISPATCHER`. It waits until its methods have escaped."""
+
+    old: Any
+
+
 class InnerCodeMayRun(NamedTuple):
     """A memo's entry may hold closures that this function made in an earlier call."""
 
@@ -65,5 +71,13 @@ class InnerCodeMayRun(NamedTuple):
 
 
 Task = (
-    Escape | Widen | ReadFromAll | MayIterate | Tested | Searched | MembersListed | InnerCodeMayRun
+    Escape
+    | Widen
+    | ReadFromAll
+    | MayIterate
+    | Tested
+    | Searched
+    | MembersListed
+    | DispatcherReached
+    | InnerCodeMayRun
 )
