@@ -118,3 +118,18 @@ def test_a_value_that_is_new_in_every_run_is_not_watched_for_ever(project):
     assert runs[3].trace_reason == "global RUN in main.py changed"
     assert runs[4].trace_reason == "global RUN in main.py changed in each of the last runs"
     assert runs[5].outcome == "skipped"
+
+
+def test_a_call_whose_trace_is_needed_later_stops_paying_for_its_guards(project):
+    project.script("""
+        from jaxcache._shortcut import finder
+        finder.NOTICEABLE_SECONDS, finder._step_aside = 0.0, lambda *_: None  # Every check is dear.
+        @cached_jit
+        def f(x): return x * x
+        print(float(f(3.0)), sys.argv[1] == "grad" and float(jax.grad(f)(3.0)))
+    """)
+    runs = [project.run("main.py", mode) for mode in ("grad", "grad", "grad", "no", "no")]
+    firsts = [events_of(run)[0] for run in runs]
+    assert [each.outcome for each in firsts[1:]] == ["skipped", "hit", "hit", "skipped"]
+    assert "needs its trace later" in firsts[2].trace_reason
+    assert [run.stdout.split() for run in runs] == [["9.0", "6.0"]] * 3 + [["9.0", "False"]] * 2

@@ -41,6 +41,26 @@ REFUTATIONS = {
         class Net(eqx.Module):
             k: int = eqx.field(static=<<True|False>>)
         def f(x): return x * len(jax.tree.leaves(Net(2)))""",
+    "plum._function": """
+        import plum, typing
+        class Base: pass
+        class Thing(<<Base|object>>): pass
+        class Even(type):
+            def __instancecheck__(cls, value): return value == <<2|3>>
+        class Special(metaclass=Even): pass
+        dispatch, thing, Alias = plum.Dispatcher(), Thing(), <<int|str>>
+        def make(hint, **options):
+            function = plum.Function(lambda v: None)
+            def general(v: object): return 1
+            def particular(v): return 2
+            particular.__annotations__["v"] = hint
+            return function.dispatch(general).dispatch(particular, **options)
+        calls = [(make(Base), thing), (make(Alias), 1), (make("Alias"), 1), (make(Special), 2)]
+        calls += [(make(typing.Literal[<<2|3>>]), 2), (make(object, precedence=<<1|0>>), 1)]
+        for is_called_earlier in (False, True):
+            for function, value in calls:
+                if is_called_earlier: function(value)
+                show(cached_jit(lambda x, g=function, v=value: x * g(v))(X))""",
     "flax.ids": """
         import flax.linen as nn
         class Pair(nn.Module):
@@ -186,13 +206,25 @@ NEED_THE_EXTRA_LARGE = {
         import distrax
         def f(x): return distrax.Normal(x, <<1.0|2.0>>).entropy()
         show((cached_jit(f)(X), len(jax.tree.leaves(distrax.Normal(X, X)))))""",
+    "netket.utils.partial": """
+        from netket.utils import HashablePartial
+        scale = HashablePartial(lambda k, x: x * k, <<2|3>>)
+        hash(scale)
+        def f(x): return {scale: scale}[scale](x)""",
     "jax_md.quantity": """
         from jax_md import quantity
         force = quantity.canonicalize_force(lambda x: <<(x * x).sum()|x * x>>)
         def f(x): return force(x)
         show((cached_jit(f)(X), force(X)))""",
 }
-TRIED_THROUGH_OTHERS = {"optree", "antlr4", "omegaconf.grammar", "typing_extensions"}
+TRIED_THROUGH_OTHERS = {
+    "optree",
+    "plum",
+    "beartype",
+    "antlr4",
+    "omegaconf.grammar",
+    "typing_extensions",
+}
 
 
 def test_every_entry_has_a_refutation_and_the_versions_that_it_holds_for():

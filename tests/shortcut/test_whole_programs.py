@@ -18,7 +18,7 @@ PROGRAMS = {
     "train_keras": ("keras", {"train_step", "test_step", "predict_step"}),
     "solve_diffrax": ("diffrax", {"simulate", "fit_step"}),
     "solve_optimistix": ("optimistix", {"least_squares", "fixed_point", "linear_solve"}),
-    "infer_numpyro": ("numpyro", {"_body_fn"}),
+    "infer_numpyro": ("numpyro", {"_body_fn", "body_fn"}),
     "simulate_mjx": ("mujoco.mjx", {"step"}),
     "kernel_pallas": ("jax.experimental.pallas", {"attend"}),
 }

@@ -411,6 +411,84 @@ INTROSPECTION = {
         c = C(); c.k = <<2|3>>
         def f(x): return x * object.__getstate__(c)["k"]""",
 }
+FRAMES = {
+    "own_frames_variables": """
+        import inspect
+        TABLE = {"k": <<2|3>>}
+        def peek(): return inspect.currentframe().f_back.f_locals["table"]["k"]
+        def f(x):
+            table = TABLE
+            return x * peek()""",
+    "own_frames_later_variables": """
+        TABLE = {"k": <<2|3>>}
+        def f(x):
+            frame = sys._getframe()
+            frame.f_locals
+            table = TABLE
+            return x * frame.f_locals["table"]["k"]""",
+    "own_frames_closure": """
+        def make(k):
+            def f(x):
+                if x.ndim > 5: return k
+                return x * sys._getframe().f_locals["k"]
+            return f
+        f = make(<<2|3>>)""",
+    "callers_globals": """
+        K = <<2|3>>
+        def peek(): return sys._getframe(1).f_globals["K"]
+        def f(x): return x * peek()""",
+    "callers_name_past_a_context_manager": """
+        import contextlib
+        @contextlib.contextmanager
+        def scope(): yield sys._getframe(2).f_code.co_name
+        def <<ab|abc>>(x):
+            with scope() as name: return x * len(name)
+        def f(x): return <<ab|abc>>(x)""",
+}
+REGISTRIES = {
+    "registry_row_that_is_used": """
+        class A: pass
+        class B: pass
+        RULES = {A: (lambda: <<2|3>>,), B: (open,)}
+        def rule(cls): return RULES[cls][0]() if cls in RULES else 0
+        def f(x): return x * rule(A)""",
+    "registry_gains_a_row": """
+        class A: pass
+        class B: pass
+        RULES = {<<B|A>>: 2}
+        def rule(cls): return RULES.get(cls, 5)
+        def f(x): return x * rule(A)""",
+    "registry_keys_swapped": """
+        a, b = object(), object()
+        RULES = {<<a: [2], b: [3]|b: [2], a: [3]>>}
+        def rule(key): return RULES[key][0]
+        def f(x): return x * rule(a)""",
+    "global_swapped_for_a_while": """
+        import CASE_helper as helper
+        def f(x):
+            old, helper.k = helper.k, lambda: <<2|3>>
+            try: return helper.scale(x)
+            finally: helper.k = old
+        --- CASE_helper.py
+        def k(): return 1
+        def scale(x): return x * k()""",
+    "global_read_during_and_after_a_swap": """
+        import CASE_helper as helper
+        def f(x):
+            old, helper.K = helper.K, 7
+            y = helper.scale(x)
+            helper.K = old
+            return helper.scale(y)
+        --- CASE_helper.py
+        K = <<2|3>>
+        def scale(x): return x * K""",
+    "mapping_proxy_in_the_result": """
+        Box = jax.tree_util.register_dataclass(dataclasses.make_dataclass("Box", ["v", "tag"]), ["v"], ["tag"])
+        Box.__module__ = __name__
+        def f(x): return Box(x, types.MappingProxyType({"k": <<2|3>>}))
+        result = cached_jit(f)(X)
+        show((type(result.tag).__name__, dict(result.tag)))""",
+}
 PATCHES = {
     "defaults_of_a_jax_function": """
         patch(jax.nn.leaky_relu.__wrapped__, "__defaults__", (0.01,))
@@ -469,8 +547,15 @@ IN_NATIVE_CODE = {
 }
 
 CHANGES = MEMOS | DYNAMIC | INTROSPECTION | PATCHES | REPLAYED | IN_NATIVE_CODE
+CHANGES |= FRAMES | REGISTRIES
 
 UNREAD = {
+    "registry_row_that_is_not_used": """
+        class A: pass
+        class B: pass
+        RULES = {A: [2], B: [<<2|3>>]}
+        def rule(cls): return RULES[cls][0]
+        def f(x): return x * rule(A)""",
     "run_name_beside_an_argument": """
         import argparse, time
         args = argparse.Namespace(k=2, name=f"run-{time.time()}")
@@ -655,6 +740,63 @@ EQUAL = {
 }
 
 DECLINED = {
+    "frame_of_the_caller": (
+        """
+        def f(x):
+            frame = sys._getframe()
+            while "K" not in frame.f_locals: frame = frame.f_back
+            return x * frame.f_locals["K"]
+        K = <<2|3>>""",
+        "inspects the stack",
+    ),
+    "line_of_a_frame": (
+        """
+        <<|pass
+        >>
+        def f(x): return x * sys._getframe().f_lineno""",
+        "inspects the stack (f_lineno)",
+    ),
+    "line_of_a_frames_code": (
+        """
+        <<|pass
+        >>
+        def f(x): return x * sys._getframe().f_code.co_firstlineno""",
+        "inspects the stack (f_code)",
+    ),
+    "frame_read_by_trusted_code": (
+        """
+        import string
+        <<|pass
+        >>
+        def f(x): return x * int(string.Formatter().format("{0.f_lineno}", sys._getframe()))""",
+        "inspects the stack (f_lineno)",
+    ),
+    "frame_past_a_memo": (
+        """
+        @functools.cache
+        def caller(): return len(sys._getframe(1).f_code.co_name) > 0
+        def f(x): return x * caller()""",
+        "inspects the stack",
+    ),
+    "depth_of_the_stack": (
+        """
+        def f(x):
+            depth = 2
+            return x * bool(sys._getframe(depth))""",
+        "inspects the stack",
+    ),
+    "global_left_swapped": (
+        """
+        import CASE_helper as helper
+        def f(x):
+            helper.K = 7
+            return helper.scale(x)
+        show((cached_jit(f)(X), helper.K))
+        --- CASE_helper.py
+        K = 2
+        def scale(x): return x * K""",
+        "tracing changes",
+    ),
     "trace_of_older_state": (
         """
         K = 2

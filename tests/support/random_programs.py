@@ -51,6 +51,13 @@ LINKS = [
     "class {new}_c:\n    @functools.singledispatchmethod\n    def go(self, _): return {old}()\n"
     "{new}_v = {new}_c()\ndef {new}(): return {new}_v.go(1)",
     "import importlib.util\ndef {new}(): return {old}() + bool(importlib.util.find_spec('CASE_no'))",
+    "def {new}_v(): return sys._getframe(1).f_locals['held'][0]\n{new}_c = [{old}]\n"
+    "def {new}():\n    held = {new}_c\n    return {new}_v()()",
+    "def {new}(): return sys._getframe().f_globals['{old}']()",
+    "{new}_v = {{int: [{old}], float: [open]}}\ndef {new}(cls=int): return {new}_v[cls][0]()",
+    "{new}_v = None\ndef {new}_c(): return {new}_v()\ndef {new}():\n"
+    "    this = sys.modules[__name__]\n    this.{new}_v = {old}\n"
+    "    try: return {new}_c()\n    finally: this.{new}_v = None",
     # A native object that is merely near, and one whose field is read.
     "import zstandard\n{new}_v = [zstandard.ZstdCompressor(), {old}]\n"
     "def {new}(): return list({new}_v)[1]()",

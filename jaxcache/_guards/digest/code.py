@@ -14,6 +14,7 @@ def digest(code: CodeType) -> bytes:
     """Leaves out the file and the line numbers, so that comments and moves do not count."""
     shape = (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags)
     names = (
+        code.co_name,
         code.co_qualname,
         code.co_names,
         without_addresses(code, code.co_varnames),

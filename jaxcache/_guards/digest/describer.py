@@ -113,6 +113,8 @@ class Describer:
             return tuple(value)
         if cls is dict or cls is MappingProxyType:
             return definitions.mapping(value)
+        if cls is set or cls is frozenset:
+            return tuple(sorted(value, key=tokens.sort_key))
         if issubclass(cls, type):
             if not tiers.is_watched_class(value):
                 return ()

@@ -29,6 +29,7 @@ _NAME = "jaxcache"
 # A watch stops once it has taken this long, and this many times as long as the call itself.
 _PATIENT_SECONDS, _MAX_SLOWDOWN = 3.0, 8
 _get_ident, _clock = threading.get_ident, time.thread_time  # Their modules may be hooked.
+_caller_of = vars(FrameType)["f_back"].__get__  # Past a trap, which would ask us again.
 
 
 class Watch:
@@ -55,7 +56,7 @@ class Watch:
             return False
         if self._unwatched_frame is not None:
             while frame is not None and frame is not self._unwatched_frame:
-                frame = frame.f_back
+                frame = _caller_of(frame)
             self._unwatched_frame = frame
         return self._unwatched_frame is None
 

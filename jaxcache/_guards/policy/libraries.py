@@ -22,8 +22,8 @@ class Kind(enum.Enum):
     NUMBER = enum.auto()
     """A closure variable that is turned from an int into the same float."""
     FILLED_ON_USE = enum.auto()
-    """A memo made by hand: a closure, a variable in one, or a class's dict. It has a guard, but the
-    trace may fill it, since whoever needs it next would fill it in the same way."""
+    """A memo made by hand: a closure, a variable in one, or a class's dict. It has a guard,
+    but the trace may fill it, since whoever needs it next would fill it alike."""
     REGISTERS_ITSELF = enum.auto()
     """A class whose subclasses become pytrees, by their own methods, as they are instantiated."""
     LABELS = enum.auto()

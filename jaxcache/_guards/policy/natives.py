@@ -5,6 +5,7 @@ import csv
 import ctypes
 import datetime
 import functools
+import inspect
 import io
 import os
 import pickle
@@ -12,6 +13,7 @@ import sys
 import threading
 from types import (
     BuiltinFunctionType,
+    FrameType,
     FunctionType,
     GeneratorType,
     GetSetDescriptorType,
@@ -128,6 +130,10 @@ INTROSPECTION = {
     (GeneratorType, "gi_frame"): "inspects the stack",
 }
 """Through these, watched code would get at old objects in ways that no guard follows."""
+FRAME_MEMBERS = [name for name in objects.members(FrameType) if not name.startswith("_")]
+FRAME_GETTERS = (sys._getframe, inspect.currentframe)
+MAX_FRAME_DEPTH = 3
+"""JAX's own frames are always that deep, so such a call shows nothing of the stack's size."""
 
 _WHAT_IT_DOES = {
     "time": "reads the clock",

@@ -36,6 +36,7 @@ from jaxcache._guards.policy import libraries, natives, tiers
 from jaxcache._guards.policy.tiers import Tier
 from jaxcache._guards.record import actor, flow, tasks
 from jaxcache._guards.record.flow import NO_SITE, Flow, Site
+from jaxcache._guards.record.frames import Frames
 from jaxcache._guards.record.impurities import Impurities
 from jaxcache._guards.record.ledger import Ledger
 from jaxcache._guards.record.lines import MAX_REPEATS, Lines
@@ -64,10 +65,16 @@ class Hooked(NamedTuple):
 
 class Escapes:
     def __init__(
-        self, ledger: Ledger, flow: Flow, lines: Lines, impurities: Impurities, applied: Patches
+        self,
+        ledger: Ledger,
+        flow: Flow,
+        lines: Lines,
+        impurities: Impurities,
+        frames: Frames,
+        applied: Patches,
     ) -> None:
         self._ledger, self._flow, self._lines = ledger, flow, lines
-        self._impurities, self._patches = impurities, applied
+        self._impurities, self._frames, self._patches = impurities, frames, applied
         self._read, self._escape = ledger.read, ledger.escape
         self.instances: dict[int, Hooked] = {}
         self._definitions: list[Any] = []
@@ -102,6 +109,8 @@ class Escapes:
                 self._unhook(cls)
             case tasks.DispatcherReached(old):
                 self._dispatcher(old)
+            case tasks.FrameReached():
+                self._frames.reached()
             case tasks.InnerCodeMayRun(function):
                 self._lines.own(function, with_all_inside=True)
 

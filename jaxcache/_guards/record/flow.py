@@ -38,7 +38,7 @@ from jaxcache._guards.policy.libraries import Kind
 from jaxcache._guards.record.ledger import Ledger
 from jaxcache._guards.record.memos import Memos
 from jaxcache._guards.record.progress import Progress
-from jaxcache._guards.record.tasks import MembersListed, Searched, Tested
+from jaxcache._guards.record.tasks import FrameReached, MembersListed, Searched, Tested
 
 TAKE_ALL = ("__dict__", "__reduce_ex__", "__reduce__", "__getstate__", "__dir__", "__sizeof__")
 """The attributes through which code gets at all the others."""
@@ -80,6 +80,8 @@ class Flow:
         """By the address of a container: the keys that came from local variables."""
         self._registries: set[int] = set()
         """The addresses of the dicts whose keys equal only themselves."""
+        self._shown: set[int] = set()
+        """The addresses of the code whose frames' variables have been asked for."""
         self._depth = 0
         self.locals_read = 0
         """A site that adds to it must be followed again each time that it runs."""
@@ -261,7 +263,7 @@ class Flow:
             return Absent
         is_steady = line not in analysis.stores.get(variable.name, ())
         # Before Python 3.13, to read a frame's variables rewrites the dict that `locals` gave out.
-        if not is_steady or analysis.shows_its_locals:
+        if not is_steady or self.shows_its_locals(code):
             return Absent
         if variable.name in code.co_cellvars or variable.name in code.co_freevars:
             return Absent
@@ -361,7 +363,7 @@ class Flow:
     def _use_variable(self, old: Any, site: Site, name: str) -> bool:
         """Follow `old` to each load of the variable, once its line has run. False if it escapes."""
         code = site.code
-        if not self._is_worth_following(old) or bytecode.analyse(code).shows_its_locals:
+        if not self._is_worth_following(old) or self.shows_its_locals(code):
             return False
         if (mark := (id(old), id(code), name)) not in self._followed:
             self._followed.add(mark)
@@ -390,6 +392,8 @@ class Flow:
             return True
         if old is type and len(call.arguments) == 1:
             return self._use_type(call, site)
+        if any(old is each for each in natives.FRAME_GETTERS):
+            return self._use_frame_getter(old, call)
         if old is hash:
             return not call.result.uses
         if old is np.datetime64:
@@ -406,6 +410,25 @@ class Flow:
             return False
         shows_locals = any(old is each for each in (locals, vars, eval, exec))
         return shows_locals and old.__name__ in site.code.co_names
+
+    def _use_frame_getter(self, getter: Any, call: Call) -> bool:
+        is_shallow = all(
+            each.origin is Origin.CONSTANT and each.name in range(natives.MAX_FRAME_DEPTH + 1)
+            for each in call.arguments
+        )
+        if is_shallow:
+            self._ledger.ask(FrameReached())
+        return is_shallow
+
+    def show_locals(self, code: CodeType) -> None:
+        """Other code can read its variables from now on, so we lose sight of what they hold."""
+        self._shown.add(id(code))
+        held = {address for address, owner, _ in self._followed if owner == id(code)}
+        numbers = self._ledger.found.numbers
+        self._escape(*map(self._ledger.at_address, sorted(held, key=numbers.__getitem__)))
+
+    def shows_its_locals(self, code: CodeType) -> bool:
+        return bytecode.analyse(code).shows_its_locals or id(code) in self._shown
 
     def _use_type(self, call: Call, site: Site) -> bool:
         for use, *rest in call.result.uses:

@@ -84,9 +84,19 @@ class Lines:
     def _enter(self, code: CodeType, owner: Owner) -> None:
         if owner.function:
             self._ledger.read(reads.Code, owner.function)
-            for name in sorted(owner.cells) if bytecode.analyse(code).shows_its_locals else ():
-                self._ledger.escape(*self._ledger.read(reads.Cell, owner.function, name))
+            if self._flow.shows_its_locals(code):
+                self._show_cells(owner)
         self._own_inner(code, owner)
+
+    def show_locals(self, code: CodeType) -> None:
+        if not self._flow.shows_its_locals(code):
+            self._flow.show_locals(code)
+            for owner in self._progress.owners(code):
+                self._show_cells(owner)
+
+    def _show_cells(self, owner: Owner) -> None:
+        for name in sorted(owner.cells):
+            self._ledger.escape(*self._ledger.read(reads.Cell, owner.function, name))
 
     def code_started(self, frame: FrameType) -> bool:
         """Whether to be told of it again."""

@@ -1,10 +1,11 @@
 """Watches one call, and returns the guards that cover it, or else its objections."""
 
 import contextlib
+import inspect
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from types import FunctionType
+from types import FrameType, FunctionType
 from typing import Any, NamedTuple, TypeVar
 
 from jaxcache._base.errors import objection_for
@@ -35,6 +36,7 @@ from jaxcache._guards.policy.tiers import Tier
 from jaxcache._guards.record import actor
 from jaxcache._guards.record.escapes import Escapes
 from jaxcache._guards.record.flow import Flow
+from jaxcache._guards.record.frames import Frames
 from jaxcache._guards.record.imports import Imports
 from jaxcache._guards.record.impurities import Impurities
 from jaxcache._guards.record.inheritance import Inheritance
@@ -99,7 +101,8 @@ class Recording:
         self._imports = Imports(ledger, flow, overrides, self.capture)
         self._lines = Lines(ledger, self._progress, flow, self._imports, watch)
         self._impurities = Impurities(ledger, flow, self.capture, watch)
-        self._escapes = Escapes(ledger, flow, self._lines, self._impurities, watch.patches)
+        self._frames = frames = Frames(ledger, flow, self._lines, watch.patches)
+        self._escapes = Escapes(ledger, flow, self._lines, self._impurities, frames, watch.patches)
         self._surroundings = changes.Surroundings.now()
         self._handlers: dict[type, Callable[[Any], object]] = {
             events.CodeStarted: self._code_started,
@@ -179,6 +182,8 @@ class Recording:
         tier, module = actor.tier_of(frame), actor.module_of(frame)
         if tier is not Tier.WATCHED:
             self._ledger.rely_on(module)
+            if frame.f_code is inspect.currentframe.__code__ and self._frames.is_asked_for(frame):
+                return True
             if tier is Tier.SUPPORT:
                 return self._impurities.trusted_started(frame)
             if not self._ledger.framework.is_bystander(module):
@@ -192,6 +197,8 @@ class Recording:
         return True
 
     def _member_used(self, event: events.NativeMemberUsed) -> None:
+        if event.cls is FrameType:
+            return self._frames.member_used(event)
         if event.cls is not FunctionType or event.name not in _ANNOTATIONS:
             return self._impurities.member_used(event)
         function, seen = event.instance, set()

@@ -64,6 +64,10 @@ class DispatcherReached(NamedTuple):
     old: Any
 
 
+class FrameReached(NamedTuple):
+    """A line asks for a frame of the stack."""
+
+
 class InnerCodeMayRun(NamedTuple):
     """A memo's entry may hold closures that this function made in an earlier call."""
 
@@ -79,5 +83,6 @@ Task = (
     | Searched
     | MembersListed
     | DispatcherReached
+    | FrameReached
     | InnerCodeMayRun
 )
