@@ -24,7 +24,7 @@ The rules of docs/skipping.md: where each is enforced, and its tests in tests/sh
     2  Guard what was read      record/flow.py, record/escapes.py, model/object_reads.py
                                 test_dependencies.py, ../guards/test_properties.py
     3  Native calls by list     policy/natives.py, policy/trusted_python.py, record/impurities.py,
-                                record/corners.py, record/imports.py
+                                record/corners.py, record/frames.py, record/imports.py
                                 test_dependencies.py
     4  Memos                    memo/, record/memos.py, record/inheritance.py,
                                 ../_shortcut/traces.py

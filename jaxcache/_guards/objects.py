@@ -173,7 +173,10 @@ def own_dict(value: object) -> dict[Any, Any]:
     for owner in mro(cls):
         descriptor = _class_dict(owner).get("__dict__")
         if type(descriptor) in (GetSetDescriptorType, MemberDescriptorType):
-            return descriptor.__get__(value)
+            try:
+                return descriptor.__get__(value)
+            except AttributeError:  # Before Python 3.12, mypyc makes it at the first write.
+                return {}
     if not is_native(cls):
         raise TypeError("its attributes are hidden")
     return {}

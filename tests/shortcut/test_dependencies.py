@@ -18,6 +18,8 @@ from hidden_cases import EQUAL, UNREAD
 CHANGES, DECLINED, HARMLESS = CHANGES | STALE_CHANGES, DECLINED | STALE_DECLINED, HARMLESS | UNREAD
 if sys.version_info >= (3, 14):  # argparse asks the terminal for its colours, so the call traces.
     EQUAL = EQUAL | {"parse_args_in_trace": CHANGES.pop("parse_args_in_trace")}
+if sys.version_info < (3, 13):  # To read a frame's variables declines.
+    EQUAL = EQUAL | {name: CHANGES.pop(name) for name in list(CHANGES) if "own_frames" in name}
 UNWATCHED = """
     traced_earlier scanned_earlier static_callable_traced_earlier itself_traced_earlier
     fori_loop_helper_edited fori_dynamic_two remat_static_earlier pmap_earlier at_apply_earlier

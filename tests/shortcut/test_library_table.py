@@ -57,10 +57,25 @@ REFUTATIONS = {
             return function.dispatch(general).dispatch(particular, **options)
         calls = [(make(Base), thing), (make(Alias), 1), (make("Alias"), 1), (make(Special), 2)]
         calls += [(make(typing.Literal[<<2|3>>]), 2), (make(object, precedence=<<1|0>>), 1)]
+        class Fickle(type):
+            def __instancecheck__(cls, value): return <<True|False>>
+        class Handler:
+            def particular(self, v: Alias): return 2
+        calls += [(make(Fickle("Kept", (), {"__faithful__": True})), 1)]
+        calls += [(make(float).dispatch(Handler().particular), 1)]
         for is_called_earlier in (False, True):
             for function, value in calls:
                 if is_called_earlier: function(value)
                 show(cached_jit(lambda x, g=function, v=value: x * g(v))(X))""",
+    "plum": """
+        import plum
+        dispatch = plum.Dispatcher()
+        @dispatch
+        def scale(v: object): return 2
+        @dispatch
+        def scale(v: <<int|str>>): return 3
+        scale(1)
+        def f(x): return x * scale(1)""",
     "flax.ids": """
         import flax.linen as nn
         class Pair(nn.Module):
@@ -254,3 +269,10 @@ def test_an_entry_hides_nothing(runs, module):
     if module == "flax.nnx.graphlib":
         require("flax.nnx")
     check_results(runs[module.replace(".", "_")])
+
+
+@pytest.mark.ecosystem
+@pytest.mark.xdist_group("table")
+@pytest.mark.parametrize("module", ["plum"])
+def test_a_call_through_native_dispatch_skips(runs, module):
+    assert runs[module]["warm"]["skipped"], runs[module]["warm"]["reason"]

@@ -433,6 +433,14 @@ FRAMES = {
                 return x * sys._getframe().f_locals["k"]
             return f
         f = make(<<2|3>>)""",
+    "own_frames_key_rewritten": """
+        TABLE = {"a": 4, "b": <<2|3>>}
+        def rewrite():
+            sys._getframe(1).f_locals["key"] = "b"
+            return 1
+        def f(x):
+            key = "a"
+            return x * rewrite() * TABLE[key]""",
     "callers_globals": """
         K = <<2|3>>
         def peek(): return sys._getframe(1).f_globals["K"]
@@ -463,6 +471,36 @@ REGISTRIES = {
         RULES = {<<a: [2], b: [3]|b: [2], a: [3]>>}
         def rule(key): return RULES[key][0]
         def f(x): return x * rule(a)""",
+    "registry_of_primitives": """
+        RULES = {jax.lax.<<sin_p|cos_p>>: 2}
+        def f(x):
+            primitive = jax.make_jaxpr(jax.lax.sin)(x).eqns[0].primitive
+            return x * RULES.get(primitive, 5)""",
+    "registry_key_comes_to_equal_another": """
+        class A: pass
+        class Meta(type):
+            <<pass|__hash__ = lambda _: hash(A); __eq__ = lambda _, other: other is A>>
+        RULES = {Meta("B", (), {}): 2}
+        def rule(cls): return RULES.get(cls, 5)
+        def f(x): return x * rule(A)""",
+    "subclass_hook_calls_a_helper": """
+        import abc
+        def fits(cls): return <<True|False>>
+        class A(abc.ABC):
+            @classmethod
+            def __subclasshook__(_, cls): return fits(cls)
+        isinstance(1, A)
+        def f(x): return x * (2 + isinstance(1, A))""",
+    "callee_swapped_for_a_while": """
+        import CASE_helper as helper
+        def f(x):
+            old, helper.size = helper.size, len
+            y = helper.scale(x)
+            helper.size = old
+            return helper.scale(y)
+        --- CASE_helper.py
+        ITEMS, size = [<<2|3>>], sum
+        def scale(x): return x * size(ITEMS)""",
     "global_swapped_for_a_while": """
         import CASE_helper as helper
         def f(x):
@@ -784,6 +822,19 @@ DECLINED = {
             depth = 2
             return x * bool(sys._getframe(depth))""",
         "inspects the stack",
+    ),
+    "memo_filled_during_a_swap": (
+        """
+        K = 2
+        @functools.cache
+        def k(): return K
+        def f(x):
+            global K
+            K = 7
+            try: return x * k()
+            finally: K = 2
+        show((cached_jit(f)(X), k()))""",
+        "fills a memo while it has changed global K",
     ),
     "global_left_swapped": (
         """

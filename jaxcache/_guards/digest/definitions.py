@@ -141,6 +141,10 @@ def virtual_relatives(cls: type) -> tuple[Any, ...]:
     return *sorted(registrations.below(cls)), *registrations.standard_bases.get(id(cls), ())
 
 
+def registered_below(cls: type) -> frozenset[tuple[str, str]]:
+    return _registrations(abc.get_cache_token()).below(cls)
+
+
 class _Registrations:
     def __init__(self) -> None:
         self.below: Callable[[type], frozenset[tuple[str, str]]]

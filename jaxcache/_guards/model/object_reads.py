@@ -188,6 +188,14 @@ class Contains(Read):
         return key in subject
 
 
+class IsRegistry(Read):
+    """Whether a dict's keys are classes, or plain values that no class equals."""
+
+    @staticmethod
+    def fetch(subject: Any, key: Any, context: Context) -> object:
+        return all(map(is_plain_class, objects.keys_of(subject)))
+
+
 class Length(Read):
     @staticmethod
     def fetch(subject: Any, key: Any, context: Context) -> object:
@@ -315,6 +323,10 @@ class Stream(Read):
     @staticmethod
     def fetch(subject: Any, key: Any, context: Context) -> object:
         return subject.encoding, subject.errors, subject.isatty()
+
+
+def is_plain_class(value: object) -> bool:
+    return objects.is_class(value) and objects.hashes_by_identity(type(value))
 
 
 def is_submodule(namespace: dict[str, Any], name: str) -> bool:

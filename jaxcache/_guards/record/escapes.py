@@ -24,6 +24,7 @@ import numpy as np
 
 from jaxcache._base.objections import Cause
 from jaxcache._guards import objects
+from jaxcache._guards.digest import code as code_facts
 from jaxcache._guards.digest import definitions, plum_functions, tokens, whole
 from jaxcache._guards.digest.describer import Describer, is_opaque
 from jaxcache._guards.model import object_reads as reads
@@ -214,9 +215,8 @@ class Escapes:
             self._read_from_all(name)
         for check in _watched_methods(cls, "__subclasshook__"):
             self._widen(Extra.CLASS)
-            self._lines.count_as_run(check)  # Its answers are cached.
-        for check in _watched_methods(type(cls), "__subclasscheck__"):
-            self._lines.count_as_run(check)  # A dispatcher keeps its answers.
+            for function in _with_helpers(check, cls):  # Its answers are cached.
+                self._lines.count_as_run(function)
         if _watched_methods(type(cls), "__instancecheck__"):
             self._widen(Extra.INSTANCE_TEST)
 
@@ -315,10 +315,10 @@ class Escapes:
         self._ledger.note_dispatcher()
         self._widen(Extra.CLASS)
         for function in plum_functions.annotated(old):
-            if self._ledger.has_reached(function):
+            if type(function) is FunctionType and self._ledger.has_reached(function):
                 self.add_annotations(function)
             else:
-                text = f"{self._ledger.label(old)} has a method that no guard leads to"
+                text = f"{self._ledger.label(old)} has a method whose signature cannot be read"
                 self._ledger.object_to(text, Cause.UNREACHED_CODE, old)
 
     def _hookable(self, old: Any, cls: type, children: list[Any]) -> None:
@@ -449,3 +449,17 @@ def _hands_on_its_class(cls: type) -> bool:
 def _watched_methods(cls: type, name: str) -> list[FunctionType]:
     functions = objects.functions_in(objects.class_member(cls, name)[1])
     return list(filter(tiers.is_watched_function, functions))
+
+
+def _with_helpers(method: FunctionType, cls: type) -> list[FunctionType]:
+    """It, and the watched functions that it names among its globals, its closure or its class."""
+    found = [method]
+    for function in found:
+        named = [*map(objects.cell_content, function.__closure__ or ())]
+        for code in (codes := [function.__code__]):
+            codes += code_facts.inner(code)
+            named += map(objects.globals_of(function).get, code.co_names)
+            named += (objects.class_member(cls, name)[1] for name in code.co_names)
+        helpers = (each for value in named for each in objects.functions_in(value))
+        found += (each for each in helpers if tiers.is_watched_function(each) and each not in found)
+    return found

@@ -73,13 +73,13 @@ class Flow:
         self._library_ledgers, self._patches = library_ledgers, applied
         self._read, self._escape = ledger.read, ledger.escape
         self._followed: set[tuple[int, int, str]] = set()
-        self._given: dict[str, list[Any]] = {}
-        """By the name of a function: what we followed into it."""
+        self._given: dict[str, dict[int, Any]] = {}
+        """By the name of a function, or of a module that has it: what we followed into it."""
         self._rebound: set[str] = set()
         self._keys: dict[int, set[Any]] = {}
         """By the address of a container: the keys that came from local variables."""
         self._registries: set[int] = set()
-        """The addresses of the dicts whose keys equal only themselves."""
+        """The addresses of the dicts whose keys are classes."""
         self._shown: set[int] = set()
         """The addresses of the code whose frames' variables have been asked for."""
         self._depth = 0
@@ -150,7 +150,7 @@ class Flow:
     def rebound(self, name: str) -> None:
         """A line that we followed into one function may now call another."""
         self._rebound.add(name)
-        self._escape(*self._given.pop(name, ()))
+        self._escape(*self._given.pop(name, {}).values())
 
     def _absent(self, module: Any, name: str, site: Site) -> None:
         """The module may yet import it, or make it up. Or its class has it."""
@@ -287,8 +287,9 @@ class Flow:
         if type(old) is not dict and not (type(old) is list and result):
             return False
         found: Any = self.key(key, line, site)
+        self._note_local_key(old, key, site)
         if found is Absent and type(old) is dict:
-            return self._by_identity(old, self.local(key, line, site), result)
+            return self._by_class(old, self.local(key, line, site), result)
         known = self._keys.setdefault(id(old), set())
         if (
             found is Absent
@@ -307,15 +308,20 @@ class Flow:
             self.found(old[found], children, result, site)
         return True
 
-    def _by_identity(self, table: dict[Any, Any], key: object, result: Value | None) -> bool:
-        """As in a registry of classes. Its rows count, but what the other rows hold does not."""
-        if key is Absent or not objects.hashes_by_identity(type(key)):
+    def _note_local_key(self, old: Any, key: Value, site: Site) -> None:
+        """`show_locals` must know, since a write through the frame can change the key."""
+        if key.origin is Origin.LOCAL:
+            self._followed.add((id(old), id(site.code), ""))
+
+    def _by_class(self, table: dict[Any, Any], key: object, result: Value | None) -> bool:
+        """In a registry of classes. Its rows count, but what the other rows hold does not."""
+        if not reads.is_plain_class(key) or key is Absent or objects.module_name_of(table):
             return False
         if id(table) not in self._registries:
-            is_registry = all(map(objects.hashes_by_identity, map(type, objects.keys_of(table))))
-            if not is_registry or objects.module_name_of(table):
+            if not reads.IsRegistry.fetch(table, None, self._ledger.found.context):
                 return False
             self._registries.add(id(table))
+        self._read(reads.IsRegistry, table)
         self._read(reads.Contents, table)
         found = [table[key]] if result and key in table else []
         self._ledger.found.context.describer.inline(tuple(found), children := list[Any]())
@@ -440,8 +446,21 @@ class Flow:
         uses = call.result.uses
         return all(use[0] is Use.ATTRIBUTE and use[1] in _NAMES_OF_A_CLASS for use in uses)
 
+    def _callee(self, call: Call, given: Any, site: Site) -> object:
+        """What it calls, for as long as none of the names that lead there is assigned to."""
+        names = []
+        value: Value | None = call.callee
+        while value is not None and value.origin in (Origin.GLOBAL, Origin.ATTRIBUTE):
+            names.append(value.name)
+            value = value.parent
+        if not self._rebound.isdisjoint(names):
+            return None
+        for name in names:
+            self._given.setdefault(name, {})[id(given)] = given
+        return _peek(call.callee, site.namespace)
+
     def _use_argument(self, old: Any, site: Site, call: Call, index: int) -> bool:
-        callee = _peek(call.callee, site.namespace)
+        callee = self._callee(call, old, site)
         if type(callee) is FunctionType and tiers.is_watched_function(callee):
             return self._use_parameter(old, site, call, index, callee)
         if call.keywords:
@@ -461,6 +480,7 @@ class Flow:
             return self._without_order(old)
         if (callee is getattr or callee is hasattr) and index == 0 and len(call.arguments) > 1:
             word = self.key(call.arguments[1], _line_of(site), site)
+            self._note_local_key(old, call.arguments[1], site)
             result = call.result if callee is getattr else Value()
             return type(word) is str and self._use_attribute(old, site, word, result)
         return False
@@ -469,9 +489,8 @@ class Flow:
         self, old: Any, site: Site, call: Call, index: int, callee: FunctionType
     ) -> bool:
         # In a class body the name may be a local one.
-        if call.callee.name in self._rebound or not site.code.co_flags & inspect.CO_OPTIMIZED:
+        if not site.code.co_flags & inspect.CO_OPTIMIZED:
             return False
-        self._given.setdefault(call.callee.name, []).append(old)
         code, namespace = callee.__code__, objects.globals_of(callee)
         count = len(call.arguments) - len(call.keywords)
         named = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
@@ -484,7 +503,7 @@ class Flow:
     def _use_element(self, old: Any, site: Site, whole: Value) -> bool:
         """A native class may be named in `isinstance(x, (A, B))` and never be called."""
         return natives.name_of(old) is not None and all(
-            use[0] is Use.ARGUMENT and _peek(use[1].callee, site.namespace) is isinstance
+            use[0] is Use.ARGUMENT and self._callee(use[1], old, site) is isinstance
             for use in whole.uses
         )
 

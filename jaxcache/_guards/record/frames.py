@@ -3,6 +3,7 @@
 Any other frame shows where the call came from, which no guard covers.
 """
 
+import sys
 from types import FrameType
 from typing import Any
 
@@ -53,7 +54,7 @@ class Frames:
 
     def _guard(self, frame: FrameType, name: str, reader: FrameType) -> bool:
         value = flow.result_of_read(reader, name)
-        if name == "f_locals":
+        if name == "f_locals" and sys.version_info >= (3, 13):  # Before, a watch refreshes them.
             self._lines.show_locals(frame.f_code)
             return True
         if name == "f_globals" and self._ledger.has_reached(namespace := frame.f_globals):

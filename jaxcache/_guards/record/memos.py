@@ -22,6 +22,7 @@ from jaxcache._guards.memo.entry import Circumstances, Entry, KeptTrace, Origin,
 from jaxcache._guards.memo.stored_values import Stored
 from jaxcache._guards.memo.table import Slot, Table
 from jaxcache._guards.memo.variants import Variant
+from jaxcache._guards.model.object_reads import Global, ModuleName
 from jaxcache._guards.objects import Absent
 from jaxcache._guards.observe.events import MemoEntered, MemoLeft
 from jaxcache._guards.policy import tiers
@@ -253,6 +254,11 @@ class Memos:
         uses = {entry: use for entry, use in self._made.items() if use}
         table = self._ledger.table() if any(use.overrides for use in uses.values()) else None
         made = {entry: _completed(use, table, slots) for entry, use in uses.items()}
+        for slot in {slot for _, overridden in made.values() for slot in overridden}:
+            if slot[0] in (Global, ModuleName):  # Whoever asks next would get that entry.
+                label = self._ledger.label_of_guard(guard := self._ledger.slots[slot])
+                text = f"it fills a memo while it has changed {label}"
+                self._ledger.object_to(text, Cause.SIDE_EFFECT, guard=guard)
         known = {entry: origin.circumstances for entry, (origin, _) in self._hit.items()}
         known |= {entry: circumstances for entry, (circumstances, _) in made.items()}
         for look_up in self._look_ups.values():
