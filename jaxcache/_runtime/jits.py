@@ -24,9 +24,8 @@ from jaxcache._guards.observe import monitor
 from jaxcache._runtime.compiles import Compiles, Scope
 from jaxcache._runtime.first_call import FirstCall
 from jaxcache._runtime.stores import Stores
-from jaxcache._shortcut import finder, trust
+from jaxcache._shortcut import finder, later_uses, trust
 from jaxcache._shortcut.follower import Followed
-from jaxcache._shortcut.later_uses import LaterUses
 from jaxcache._shortcut.onlooker import Onlooker
 from jaxcache._shortcut.subject import Target
 from jaxcache._shortcut.trace_keys import Key, watched_parts
@@ -67,7 +66,7 @@ class Jits:
         self._signatures = dispatch.cache_by_function(_Signature)
         self._noted = weakref.WeakSet[Trace]()
         """The traces that a signature has as `held`."""
-        self._later_uses = LaterUses()
+        self._later_uses = later_uses.LaterUses()
         self._has_replayed = False
         self._warned: set[output.Warn] = set()
 
@@ -225,7 +224,7 @@ class Jits:
             first_call = self.first_call(store, Target(jit, call, depends_on, repeats_text))
             outcome = first_call.make(held is not None, bypass)
             check_seconds = outcome.followed.check_seconds if outcome.followed else 0.0
-            if bypass is finder.TRACED_LATER or check_seconds > finder.NOTICEABLE_SECONDS:
+            if bypass is finder.TRACED_LATER or check_seconds > later_uses.DEAR_CHECK_SECONDS:
                 self._later_uses.look_out_for(store, jit, call)
             known = signature.outcomes[key] = outcome.runner or outcome.objections
             if outcome.followed:

@@ -13,8 +13,7 @@ from jaxcache._shortcut.records import Decline, Shortcut
 from jaxcache._shortcut.subject import Subject, Target, subject_of
 from jaxcache._store.store import Store
 
-NOTICEABLE_SECONDS = 0.1
-"""A quicker check is made whether or not it pays."""
+_NOTICEABLE_SECONDS = 0.25
 
 
 class Lookup(NamedTuple):
@@ -45,7 +44,7 @@ def find(store: Store, target: Target, framework: Framework, is_held: bool = Fal
     if target.repeats_text and not found.header["has_all_text"]:
         reason = "its shortcut is from cached_jit, which keeps no printed text"
         return Lookup(subject, None, (Objection(reason),))
-    if found.check_seconds > max(found.header["trace_seconds"], NOTICEABLE_SECONDS):
+    if found.check_seconds > max(found.header["trace_seconds"], _NOTICEABLE_SECONDS):
         _step_aside(store, subject, found)
     return Lookup(subject, found, (Objection("JAXCACHE_VERIFY is on"),))
 

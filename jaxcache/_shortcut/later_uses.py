@@ -15,6 +15,9 @@ from jaxcache._base.own_work import own_work
 from jaxcache._shortcut.watch_list import WatchList
 from jaxcache._store.store import Store
 
+DEAR_CHECK_SECONDS = 0.1
+"""A quicker check is made whether or not it spares anything."""
+
 
 class LaterUses:
     def __init__(self) -> None:

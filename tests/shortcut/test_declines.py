@@ -122,8 +122,8 @@ def test_a_value_that_is_new_in_every_run_is_not_watched_for_ever(project):
 
 def test_a_call_whose_trace_is_needed_later_stops_paying_for_its_guards(project):
     project.script("""
-        from jaxcache._shortcut import finder
-        finder.NOTICEABLE_SECONDS, finder._step_aside = 0.0, lambda *_: None  # Every check is dear.
+        from jaxcache._shortcut import later_uses
+        later_uses.DEAR_CHECK_SECONDS = 0.0
         @cached_jit
         def f(x): return x * x
         print(float(f(3.0)), sys.argv[1] == "grad" and float(jax.grad(f)(3.0)))

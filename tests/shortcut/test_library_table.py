@@ -234,7 +234,6 @@ NEED_THE_EXTRA_LARGE = {
 }
 TRIED_THROUGH_OTHERS = {
     "optree",
-    "plum",
     "beartype",
     "antlr4",
     "omegaconf.grammar",
@@ -269,6 +268,13 @@ def test_an_entry_hides_nothing(runs, module):
     if module == "flax.nnx.graphlib":
         require("flax.nnx")
     check_results(runs[module.replace(".", "_")])
+
+
+@pytest.mark.ecosystem
+@pytest.mark.xdist_group("table")
+@pytest.mark.parametrize("module", ["plum"])
+def test_a_call_through_native_dispatch_skips(runs, module):
+    assert runs[module]["warm"]["skipped"], runs[module]["warm"]["reason"]
 
 
 @pytest.mark.ecosystem

@@ -36,7 +36,7 @@ class Kind(enum.Enum):
     """A native class whose instances call one of their methods, chosen by the arguments' classes
     and the methods' annotations. It reads the globals in `Entry.details` too."""
     CHOOSES = enum.auto()
-    """A package in which a DISPATCHER has its choice made. For that purpose it counts by its version,
+    """A package in which a DISPATCHER has its choice made. For that it counts by its version,
     while what it calls, such as a class's own `isinstance`, is watched."""
     VALUE = enum.auto()
     """A class whose instances are equal if their attributes are, so that a copy will do."""
