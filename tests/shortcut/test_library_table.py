@@ -275,10 +275,3 @@ def test_an_entry_hides_nothing(runs, module):
 @pytest.mark.parametrize("module", ["plum"])
 def test_a_call_through_native_dispatch_skips(runs, module):
     assert runs[module]["warm"]["skipped"], runs[module]["warm"]["reason"]
-
-
-@pytest.mark.ecosystem
-@pytest.mark.xdist_group("table")
-@pytest.mark.parametrize("module", ["plum"])
-def test_a_call_through_native_dispatch_skips(runs, module):
-    assert runs[module]["warm"]["skipped"], runs[module]["warm"]["reason"]
