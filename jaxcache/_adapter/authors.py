@@ -12,6 +12,11 @@ _JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
 _PMAP_FILE = os.path.join(_JAX_FOLDER, "_src", "pmap.py")
 _CHECKIFY_FILE = os.path.join(_JAX_FOLDER, "_src", "checkify.py")
 
+CONTROL_FLOW = ("scan", "while", "cond")
+PMAP = "_fun"
+WRAPPERS = (*CONTROL_FLOW, PMAP, "shard_map", "checkpoint", "closed_call")
+"""The names that JAX gives a program which it has made around a function of the user's."""
+
 
 class Author(NamedTuple):
     function: str

@@ -34,7 +34,6 @@ from jaxcache._base import collector
 from jaxcache._base.errors import Declined
 
 AUTOTUNE_OPTION = "xla_gpu_per_fusion_autotune_cache_dir"
-_JAXS_NAMES = ("scan", "while", "cond", "_fun", "shard_map", "checkpoint", "closed_call")
 _PHASES = {
     "/jax/core/compile/jaxpr_trace_duration": "trace",
     "/jax/core/compile/jaxpr_to_mlir_module_duration": "lower",
@@ -63,7 +62,7 @@ class Request:
     def is_named_by_jax(self) -> bool:
         """As a bare `scan` or a `pmap` is, though a function of the user's is in it."""
         author = self.origin.author
-        return author.source not in ("", "?") and self.origin.function in _JAXS_NAMES
+        return author.source not in ("", "?") and self.origin.function in authors.WRAPPERS
 
     @property
     def module(self) -> Any:

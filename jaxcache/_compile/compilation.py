@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from jaxcache._adapter import executables, features, toolchain
+from jaxcache._adapter import authors, executables, features, toolchain
 from jaxcache._adapter.compile_hooks import Request
 from jaxcache._adapter.compile_job import CompileJob
 from jaxcache._base import own_work
@@ -96,7 +96,7 @@ class Compilation:
 
     def _may_skip_if_asked(self) -> bool:
         origin = self._request.origin
-        is_jit = origin.author.source and origin.function not in ("scan", "while", "cond")
+        is_jit = origin.author.source and origin.function not in authors.CONTROL_FLOW
         is_undecided = self._store.settings.skip_tracing is None
         return bool(is_jit and is_undecided) and not features.SKIPPING.is_known_to_be_absent
 

@@ -4,7 +4,7 @@ import dataclasses
 import time
 from typing import NamedTuple
 
-from jaxcache._adapter import announcements, calls, executables, features
+from jaxcache._adapter import announcements, authors, calls, executables, features
 from jaxcache._adapter.programs import Lowered, Runner
 from jaxcache._base.events import Event
 from jaxcache._base.objections import CHANGES, Objection
@@ -132,7 +132,7 @@ def _skipped(target: Target, followed: Followed, started: float) -> Event:
     spent = max(0.0, time.time() - started)
     author = target.jit.author
     return Event(
-        function=author.function if target.jit.name == "_fun" else target.jit.name,  # A pmap's.
+        function=author.function if target.jit.name == authors.PMAP else target.jit.name,
         source=author.source,
         outcome="skipped",
         was_lowered=False,

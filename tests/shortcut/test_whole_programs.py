@@ -22,6 +22,13 @@ PROGRAMS = {
     "simulate_mjx": ("mujoco.mjx", {"step"}),
     "kernel_pallas": ("jax.experimental.pallas", {"attend"}),
 }
+NEED_THE_EXTRA_LARGE = {
+    "control_brax": "brax",
+    "ground_netket": "netket",
+    "pulse_dynamiqs": "dynamiqs",
+    "relax_jaxmd": "jax_md",
+    "sample_blackjax": "blackjax",
+}
 EDITS = {"a hyperparameter": (0.5, 1, 1), "a layer": (1, 2, 1), "the data's shape": (1, 1, 2)}
 # Unoptimized code halves the wait.
 QUICK = {"KERAS_BACKEND": "jax", "XLA_FLAGS": "--xla_backend_optimization_level=0"}
@@ -29,7 +36,7 @@ QUICK |= {"CI": None, "PYTEST_XDIST_WORKER": None}  # NumPyro takes another path
 
 
 def write(project, name, factors=(1, 1, 1)):
-    require(PROGRAMS[name][0])
+    require(NEED_THE_EXTRA_LARGE.get(name) or PROGRAMS[name][0])
     text = (ROOT / "benchmarks" / "programs" / f"{name}.py").read_text()
     assert "jaxcache" not in text
     pattern = r"(RATE, WIDTH, SIZE =) (.*), (.*), (.*)"
@@ -69,3 +76,14 @@ def test_after_each_edit_it_equals_plain_jax(project, name):
         assert cached(project)(**variables).stdout == plain
         outputs.add(plain)
     assert len(outputs) >= len(EDITS)  # The size of a block changes no number.
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", [*PROGRAMS, *NEED_THE_EXTRA_LARGE])
+def test_it_equals_plain_jax_cold_warm_verified_and_with_another_rate(project, name):
+    variables, run = QUICK | {"PYTHONHASHSEED": 1}, cached(project)
+    write(project, name)
+    plain = project.run("main.py", **variables).stdout
+    assert [run(JAXCACHE_VERIFY=on, **variables).stdout for on in (0, 0, 1)] == [plain] * 3
+    write(project, name, EDITS["a hyperparameter"])
+    assert run(**variables).stdout == project.run("main.py", **variables).stdout != plain
