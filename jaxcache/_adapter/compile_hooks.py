@@ -20,6 +20,7 @@ from jax._src.lib.mlir import ir
 
 from jaxcache._adapter import (
     announcements,
+    authors,
     backends,
     bare_traces,
     by_name,
