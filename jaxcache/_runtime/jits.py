@@ -19,7 +19,7 @@ from jaxcache._adapter.programs import Runner
 from jaxcache._adapter.trace_hooks import Purpose
 from jaxcache._base.objections import Cause, Objection
 from jaxcache._base.own_work import own_work
-from jaxcache._guards.effects import capture, output
+from jaxcache._guards.effects import capture, output, repeats
 from jaxcache._guards.observe import monitor
 from jaxcache._runtime.compiles import Compiles, Scope
 from jaxcache._runtime.first_call import FirstCall
@@ -69,6 +69,7 @@ class Jits:
         self._later_uses = later_uses.LaterUses()
         self._has_replayed = False
         self._warned: set[output.Warn] = set()
+        self._given_early = repeats.GivenEarly()
 
     def install(self) -> "Jits":
         trace_hooks.install(self)
@@ -143,7 +144,7 @@ class Jits:
         is_decided = (
             self._onlooker.first_call() if is_settled and is_top_level else contextlib.nullcontext()
         )
-        with is_decided, self._muted_if_replayed(jit, args, kwargs):
+        with is_decided, self._muted_if_replayed(jit, args, kwargs), self._given_early.left_out():
             result, kept = self._onlooker.look_up(
                 key, parts, trace, trace_hooks.jaxpr_of_jit, "jit", purpose is Purpose.JAXPR
             )
@@ -163,7 +164,9 @@ class Jits:
     ) -> T:
         if not (parts := watched_parts([function])):
             return trace()
-        return self._onlooker.look_up(Key(function, statics()), parts, trace, jaxpr_in, cache)[0]
+        with self._given_early.left_out():
+            key = Key(function, statics())
+            return self._onlooker.look_up(key, parts, trace, jaxpr_in, cache)[0]
 
     def is_recording(self) -> bool:
         return monitor.current() is not None
@@ -242,6 +245,8 @@ class Jits:
             signature.has_replayed = self._has_replayed = True
         signature.was_skipped = True
         wanted = [each for each in outputs if with_text or not output.is_console_text(each)]
+        shared = {each for each in wanted if isinstance(each, output.Warn) and each.is_shared}
+        self._given_early.texts.update(each.text for each in shared - self._warned)
         output.replay(wanted, self._warned)
 
     @contextlib.contextmanager

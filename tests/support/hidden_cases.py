@@ -664,6 +664,15 @@ UNREAD = {
 
 # Some runs skip and some do not, and all must equal plain JAX.
 EQUAL = {
+    "shared_traces_warning_after_a_skip": """
+        import warnings
+        caught = cleanup(warnings.catch_warnings(record=True, action="always"))
+        @jax.jit
+        def helper(x):
+            warnings.warn("mind the gap")
+            return x * <<2|3>>
+        cached_jit(lambda x: helper(x))(X), jax.vmap(helper)(X[None]), helper(X[:2])
+        show([str(each.message) for each in caught])""",
     "annotation_made_by_a_call": """
         def width(): return <<2|3>>
         class Model:

@@ -61,7 +61,7 @@ LINKS = [
     # A native object that is merely near, and one whose field is read.
     "import zstandard\n{new}_v = [zstandard.ZstdCompressor(), {old}]\n"
     "def {new}(): return list({new}_v)[1]()",
-    "import zstandard\n{new}_v = zstandard.ZstdCompressionParameters(window_log=10 + {old}())\n"
+    "import zstandard\n{new}_v = zstandard.ZstdCompressionParameters(window_log=10 + {old}() % 20)\n"
     "def {new}(): return {new}_v.window_log",
 ]
 USES = [
