@@ -307,3 +307,14 @@ def test_a_restarted_jupyter_kernel_skips_and_notices_an_edited_cell(project):
     assert notebook(helper.format(2)) == ["tracing", "2.0", "0"]
     assert notebook("unrelated = 1", helper.format(2)) == ["2.0", "1"]
     assert notebook(helper.format(2), helper.format(3)) == ["tracing", "3.0", "0"]
+
+
+def test_verify_accepts_equinoxs_runtime_errors(project):
+    project.script("""
+        import equinox as eqx
+        check = eqx.filter_jit(lambda x: eqx.error_if(x, x < 0, "negative"))
+        cached_jit(lambda x: check(x))(jnp.ones(()))
+    """)
+    project.run()
+    assert "skipped" in outcomes(project.run())
+    project.run(JAXCACHE_VERIFY=1)

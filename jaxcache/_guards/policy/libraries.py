@@ -98,6 +98,8 @@ TABLE = [
           "No instance exists before its class is registered."),
     Entry(Kind.LABELS, "equinox._errors", "branched_error_if_impl",
           "It quotes the stack in the error's text."),
+    Entry(Kind.UNREAD, "equinox._errors", "_error.<locals>.raises.stack",
+          "It is that quotation, which would make the callback differ from run to run."),
     Entry(Kind.LABELS, "equinox._jit", "_call",
           "It marks its frame with random bytes, to find it in a stack."),
     Entry(Kind.UNREAD, "equinox._module._module", "{_module_info,_has_dataclass_init}",
