@@ -246,7 +246,7 @@ class Jits:
         signature.was_skipped = True
         wanted = [each for each in outputs if with_text or not output.is_console_text(each)]
         shared = {each for each in wanted if isinstance(each, output.Warn) and each.is_shared}
-        self._given_early.texts.update(each.text for each in shared - self._warned)
+        self._given_early.add(shared - self._warned)
         output.replay(wanted, self._warned)
 
     @contextlib.contextmanager

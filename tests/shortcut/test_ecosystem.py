@@ -316,5 +316,5 @@ def test_verify_accepts_equinoxs_runtime_errors(project):
         cached_jit(lambda x: check(x))(jnp.ones(()))
     """)
     project.run()
-    assert "skipped" in outcomes(project.run())
+    assert project.run().traces_skipped == 1
     project.run(JAXCACHE_VERIFY=1)
