@@ -582,6 +582,16 @@ INDIRECT = {
         import decimal
         cleanup(decimal.localcontext(prec=<<2|3>>))
         def f(x): return x * float(decimal.Decimal(1) / 3)""",
+    "decimal_exponent_limit": """
+        import decimal
+        cleanup(decimal.localcontext(prec=3, Emin=<<-9|-1>>))
+        def f(x): return x * float(decimal.Decimal(1) / 300)""",
+    "decimal_trap": """
+        import decimal
+        cleanup(decimal.localcontext(traps=<<[]|[decimal.Inexact]>>))
+        def f(x):
+            try: return x * float(decimal.Decimal(1) / 3)
+            except ArithmeticError: return x""",
     "eval_in_library_namespace": """
         g = eval("lambda x: sin(x) * <<2|3>>", dict(vars(jnp)))
         def f(x): return g(x)""",

@@ -14,10 +14,12 @@ from jaxcache._guards.digest import code, tokens
 
 def current() -> dict[str, str]:
     context = decimal.getcontext()
+    limits = context.prec, context.rounding, context.Emin, context.Emax, context.clamp
+    traps = sorted(signal.__name__ for signal, is_on in context.traps.items() if is_on)
     return {
         "NumPy's print options": digest(np.get_printoptions()),
         "NumPy's error handling": digest((np.geterr(), np.getbufsize())),
-        "the decimal context": digest((context.prec, context.rounding)),
+        "the decimal context": digest((limits, traps, context.capitals)),
     }
 
 
