@@ -1,6 +1,6 @@
 """Loads the programs of a playlist in threads, while Python is busy. Loading releases the GIL.
 
-A guess that is never taken leaves no mark: it warns of nothing, and is no use of its entry.
+A program that is loaded ahead and never called gives no warning, and does not count as used.
 """
 
 import collections
