@@ -90,6 +90,17 @@ def show(results, modes):
         table(f"Ratios, {mode}", ["", *RATIOS[mode]], rows)
 
 
+def show_guard_checks(results):
+    """The tracing that is spared is the default's, less what is left with skipping on."""
+    rows = []
+    for name, cases in results.items():
+        default, skipping = cases["default warm"], cases["skipping warm"]
+        checks, spared = skipping["checks"], default["tracing"] - skipping["tracing"]
+        ratio = at_most(checks / spared, 0.2) if spared > 0 else "nothing spared"
+        rows.append([name, checks, spared, ratio])
+    table("Guard checks", ["", "checks (s)", "tracing spared (s)", "ratio"], rows)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     names = f"scripts, or some of {', '.join(PROGRAMS)}"
@@ -112,6 +123,8 @@ def main():
         if options.json:
             options.json.write_text(json.dumps(results, indent=1))
     show(results, ["default", *["skipping"] * options.skipping])
+    if options.skipping:
+        show_guard_checks(results)
 
 
 if __name__ == "__main__":
