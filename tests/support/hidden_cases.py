@@ -1021,6 +1021,19 @@ DECLINED = {
             with override(<<2|3>>): return helper(x)
         cached_jit(first)(X)
         def f(x): return helper(x)""",
+        "JAX had traced <lambda> before",  # For `first`, which declines.
+    ),
+    "trace_made_under_an_overridden_attribute": (
+        """
+        class Config: pass
+        config = Config(); config.k = 1
+        helper = jax.jit(lambda x: x * config.k)
+        def first(x):
+            config.k = <<2|3>>
+            try: return helper(x)
+            finally: config.k = 1
+        cached_jit(first)(X)
+        def f(x): return helper(x)""",
         "has changed since",
     ),
     "trace_used_under_an_override": (

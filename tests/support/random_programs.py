@@ -51,8 +51,6 @@ LINKS = [
     "class {new}_c:\n    @functools.singledispatchmethod\n    def go(self, _): return {old}()\n"
     "{new}_v = {new}_c()\ndef {new}(): return {new}_v.go(1)",
     "import importlib.util\ndef {new}(): return {old}() + bool(importlib.util.find_spec('CASE_no'))",
-    "def {new}_v(): return sys._getframe(1).f_locals['held'][0]\n{new}_c = [{old}]\n"
-    "def {new}():\n    held = {new}_c\n    return {new}_v()()",
     "def {new}(): return sys._getframe().f_globals['{old}']()",
     "{new}_v = {{int: [{old}], float: [open]}}\ndef {new}(cls=int): return {new}_v[cls][0]()",
     "{new}_v = None\ndef {new}_c(): return {new}_v()\ndef {new}():\n"
@@ -64,6 +62,11 @@ LINKS = [
     "import zstandard\n{new}_v = zstandard.ZstdCompressionParameters(window_log=10 + {old}() % 20)\n"
     "def {new}(): return {new}_v.window_log",
 ]
+if sys.version_info >= (3, 13):  # Before that, to read a frame's variables declines.
+    LINKS.append(
+        "def {new}_v(): return sys._getframe(1).f_locals['held'][0]\n{new}_c = [{old}]\n"
+        "def {new}():\n    held = {new}_c\n    return {new}_v()()",
+    )
 USES = [
     *("{}", "jax.jit({})", "jax.checkpoint({})", "jax.vmap({})", "lambda x: jax.lax.map({}, x)"),
     "lambda x: jax.lax.cond(x[0] > 0, {}, jnp.negative, x)",
