@@ -586,6 +586,20 @@ INDIRECT = {
         import decimal
         cleanup(decimal.localcontext(prec=3, Emin=<<-9|-1>>))
         def f(x): return x * float(decimal.Decimal(1) / 300)""",
+    "method_that_numpy_calls": """
+        class Table:
+            def __init__(self): self.best = <<2|3>>
+            def argmax(self, **_): return self.best
+        table = Table()
+        def f(x):
+            assert np.issubdtype(x.dtype, np.floating)
+            return x * np.argmax(table) + np.argsort([3, 1, 2])""",
+    "method_that_numpy_looks_for": """
+        class Table:
+            def __array__(self, *_, **__): return np.arange(3)
+            <<pass|def argmax(self, **_): return 7>>
+        table = Table()
+        def f(x): return x * np.argmax(table)""",
     "decimal_trap": """
         import decimal
         cleanup(decimal.localcontext(traps=<<[]|[decimal.Inexact]>>))

@@ -56,7 +56,7 @@ _PURE_NUMPY_FUNCTIONS = (
     "c_einsum can_cast compare_chararrays concatenate copyto correlate correlate2 count_nonzero "
     "datetime_as_string datetime_data dot dragon4_positional dragon4_scientific empty empty_like "
     "format_longfloat from_dlpack frombuffer fromiter frompyfunc fromstring inner interp "
-    "interp_complex lexsort matmul may_share_memory min_scalar_type nested_iters "
+    "interp_complex issubdtype lexsort matmul may_share_memory min_scalar_type nested_iters "
     "normalize_axis_index packbits promote_types putmask ravel_multi_index result_type scalar "
     "shares_memory unpackbits unravel_index vdot where zeros _array_converter _get_extobj_dict "
     "_make_extobj _monotonicity _place _reconstruct _unique_hash _vec_string "
@@ -85,7 +85,8 @@ _PURE_BY_NAME = {
         _PURE_NUMPY_FUNCTIONS,
     ),
 }
-# Trusted code uses these to name things, to keep threads apart, or on a file that has a guard.
+# Trusted code uses these to name things, to keep threads apart, on a file that has a guard, or to
+# call an argument's own method, as `np.reshape` does.
 _PURE_IN_TRUSTED_HANDS = {
     "sys": "_getframe _getframemodulename",
     "_thread": "get_ident",
@@ -93,7 +94,7 @@ _PURE_IN_TRUSTED_HANDS = {
     "posix": "fstat get_terminal_size",
     "_imp": "acquire_lock release_lock",
     "numpy": "fromfile datetime64",
-    "numpy._core._multiarray_umath": "fromfile _load_from_filelike",
+    "numpy._core._multiarray_umath": "fromfile _load_from_filelike _wrapfunc _wrapit",
 }
 OBSERVED = (
     *(open, os.stat, os.lstat, os.listdir, os.scandir, os.getcwd, os.getcwdb, os.readlink),
