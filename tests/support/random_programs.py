@@ -1,6 +1,6 @@
 """Seeded random programs, each compared with plain JAX before and after an edit.
 
-    python tests/support/random_programs.py [--minutes 60] [--seed 1000]
+    python tests/support/random_programs.py [--minutes 60] [--seed 1000] [--libraries]
 
 A program crosses: the route to a value; how the function is applied; what used it earlier; a second
 variant in the same process; static data in the result; and a side effect.
@@ -67,6 +67,17 @@ if sys.version_info >= (3, 13):  # Before that, to read a frame's variables decl
         "def {new}_v(): return sys._getframe(1).f_locals['held'][0]\n{new}_c = [{old}]\n"
         "def {new}():\n    held = {new}_c\n    return {new}_v()()",
     )
+LIBRARY_LINKS = [
+    # The class registers itself as a pytree when its first instance is made.
+    "import distrax\nclass {new}_c(distrax.Jittable):\n    def go(self): return {old}()\n"
+    "def {new}(): return {new}_c().go()",
+    "import plum\n{new}_c = plum.Dispatcher()\n@{new}_c\ndef {new}_v(v: str): return 0\n"
+    "@{new}_c\ndef {new}_v(v: int): return {old}()\n{new}_v(1)\ndef {new}(): return {new}_v(1)",
+    "import hydra, omegaconf\n@hydra.main(version_base=None)\ndef {new}_c(cfg):\n"
+    "    def read(): return cfg.model.k\n    return read\n"
+    "{new} = {new}_c(omegaconf.OmegaConf.create(dict(model=dict(k={old}()))))",
+]
+"""These need the extra `ecosystem`, so only `--libraries` adds them."""
 USES = [
     *("{}", "jax.jit({})", "jax.checkpoint({})", "jax.vmap({})", "lambda x: jax.lax.map({}, x)"),
     "lambda x: jax.lax.cond(x[0] > 0, {}, jnp.negative, x)",
@@ -211,7 +222,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--minutes", type=float, default=60)
     parser.add_argument("--seed", type=int, default=1000, help="the first one")
+    parser.add_argument("--libraries", action="store_true", help="also route through libraries")
     options = parser.parse_args()
+    if options.libraries:
+        LINKS.extend(LIBRARY_LINKS * 3)
     deadline, totals = time.monotonic() + 60 * options.minutes, collections.Counter()
     for first in itertools.count(options.seed, 100):
         with tempfile.TemporaryDirectory() as folder:
