@@ -69,15 +69,15 @@ if sys.version_info >= (3, 13):  # Before that, to read a frame's variables decl
     )
 LIBRARY_LINKS = [
     # The class registers itself as a pytree when its first instance is made.
-    "import distrax\nclass {new}_c(distrax.Jittable):\n    def go(self): return {old}()\n"
-    "def {new}(): return {new}_c().go()",
+    "from distrax._src.utils.jittable import Jittable\nclass {new}_c(Jittable):\n"
+    "    def go(self): return {old}()\ndef {new}(): return {new}_c().go()",
     "import plum\n{new}_c = plum.Dispatcher()\n@{new}_c\ndef {new}_v(v: str): return 0\n"
     "@{new}_c\ndef {new}_v(v: int): return {old}()\n{new}_v(1)\ndef {new}(): return {new}_v(1)",
     "import hydra, omegaconf\n@hydra.main(version_base=None)\ndef {new}_c(cfg):\n"
     "    def read(): return cfg.model.k\n    return read\n"
     "{new} = {new}_c(omegaconf.OmegaConf.create(dict(model=dict(k={old}()))))",
 ]
-"""These need the extra `ecosystem`, so only `--libraries` adds them."""
+"""These need the extras `ecosystem` and `large`, so only `--libraries` adds them."""
 USES = [
     *("{}", "jax.jit({})", "jax.checkpoint({})", "jax.vmap({})", "lambda x: jax.lax.map({}, x)"),
     "lambda x: jax.lax.cond(x[0] > 0, {}, jnp.negative, x)",
