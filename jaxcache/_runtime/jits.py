@@ -245,6 +245,7 @@ class Jits:
             signature.has_replayed = self._has_replayed = True
         signature.was_skipped = True
         wanted = [each for each in outputs if with_text or not output.is_console_text(each)]
+        wanted = [each for each in wanted if not self._given_early.take(each)]
         shared = {each for each in wanted if isinstance(each, output.Warn) and each.is_shared}
         self._given_early.add(shared - self._warned)
         output.replay(wanted, self._warned)

@@ -317,3 +317,26 @@ def test_cached_jit_repeats_a_log_record_that_went_to_a_file(project):
     for outcome in ("miss", "skipped"):
         assert outcomes(project.run()) == [outcome]
         assert (project.source / "train.log").read_text() == "building 3 layers\n"
+
+
+def test_an_inner_jits_warning_is_given_once_if_its_caller_and_it_both_skip(project):
+    project.script(
+        """
+        import os, warnings
+        import jax.numpy as jnp, jaxcache
+        @jaxcache.cached_jit
+        def inner(x):
+            warnings.warn("careful")
+            return x * 2
+        outer = jaxcache.cached_jit(lambda x: inner(x) + 1)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            for name in os.environ["CALLS"].split():
+                globals()[name](jnp.ones(3))
+        assert [str(each.message) for each in caught].count("careful") == 1
+        print("skips:", jaxcache.stats().traces_skipped)
+        """,
+    )
+    project.run(CALLS="inner")
+    project.run(CALLS="outer")
+    assert "skips: 2" in project.run(CALLS="outer inner").stdout

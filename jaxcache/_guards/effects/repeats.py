@@ -31,6 +31,14 @@ class GivenEarly:
     def add(self, given: Iterable[output.Warn]) -> None:
         self._given.update((each.text, each.module) for each in given)
 
+    def take(self, item: output.Output) -> bool:
+        """Whether a caller's skip has given this output of the function's own trace."""
+        if not isinstance(item, output.Warn) or item.is_shared:
+            return False
+        is_given = (warning := (item.text, item.module)) in self._given
+        self._given.discard(warning)
+        return is_given
+
     def _note_text(self, text: str) -> bool:
         """A filter is asked about the text first, and then about the module."""
         self._local.text = text
