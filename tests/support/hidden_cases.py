@@ -1021,7 +1021,7 @@ DECLINED = {
             with override(<<2|3>>): return helper(x)
         cached_jit(first)(X)
         def f(x): return helper(x)""",
-        "JAX had traced <lambda> before",  # For `first`, which declines.
+        "JAX had traced <lambda> before, unwatched",  # For `first`, which declines.
     ),
     "trace_made_under_an_overridden_attribute": (
         """

@@ -225,7 +225,7 @@ def main():
     parser.add_argument("--libraries", action="store_true", help="also route through libraries")
     options = parser.parse_args()
     if options.libraries:
-        LINKS.extend(LIBRARY_LINKS * 3)
+        LINKS.extend(LIBRARY_LINKS * 3)  # So that they are often drawn.
     deadline, totals = time.monotonic() + 60 * options.minutes, collections.Counter()
     for first in itertools.count(options.seed, 100):
         with tempfile.TemporaryDirectory() as folder:

@@ -24,6 +24,8 @@ class _Pattern:
 
 
 class GivenEarly:
+    """The warnings that a skip gave for inner jits, until each of those is traced or skipped."""
+
     def __init__(self) -> None:
         self._given: set[tuple[str, str]] = set()
         self._local = _Local()
@@ -32,11 +34,14 @@ class GivenEarly:
         self._given.update((each.text, each.module) for each in given)
 
     def take(self, item: output.Output) -> bool:
-        """Whether a caller's skip has given this output of the function's own trace."""
+        """Whether a caller's skip has given this output already. That counts only once."""
         if not isinstance(item, output.Warn) or item.is_shared:
             return False
-        is_given = (warning := (item.text, item.module)) in self._given
-        self._given.discard(warning)
+        return self._take(item.text, item.module)
+
+    def _take(self, text: str, module: str) -> bool:
+        is_given = (text, module) in self._given
+        self._given.discard((text, module))
         return is_given
 
     def _note_text(self, text: str) -> bool:
@@ -45,10 +50,7 @@ class GivenEarly:
         return self._local.is_tracing
 
     def _is_repeat(self, module: str) -> bool:
-        warning = (self._local.text, module)
-        if is_repeat := self._local.is_tracing and warning in self._given:
-            self._given.discard(warning)
-        return is_repeat
+        return self._local.is_tracing and self._take(self._local.text, module)
 
     @contextlib.contextmanager
     def left_out(self) -> Iterator[None]:
