@@ -1,6 +1,7 @@
 """What each release stored still opens. The release's own code writes it, taken from git."""
 
 import io
+import shutil
 import subprocess
 import tarfile
 
@@ -9,7 +10,8 @@ import pytest
 from harness import outcomes
 from manual import ROOT
 
-RELEASES = {"0387c66": (0, 12, 1)}  # Each with the newest JAX that it runs on.
+# Each with the newest JAX that it runs on.
+RELEASES = {"0387c66": (0, 12, 1), "14f653c": (0, 12, 2)}
 MODEL = """
     import dataclasses
     @jax.tree_util.register_dataclass
@@ -55,7 +57,8 @@ USE_THE_FILES = """
     ):
         np.testing.assert_array_equal(*(np.vstack(jax.tree.leaves(each)) for each in (result, expected)))
     np.testing.assert_array_equal(jaxcache.load("paired.jaxfn")(X).second, X * 2)
-    assert type(stored["stats"]) is jaxcache.Stats and stored["stats"].events[0].source == ""
+    assert type(stored["stats"]) is jaxcache.Stats
+    print(stored["stats"].events[0].source)
     assert stored["stats"].spared_by == stored["stats"].events[0].spared_by == {}
     error, signature, (report,) = stored["others"]
     assert (type(error), signature.kwargs, report.outcome) == (jaxcache.CacheError, {"a": 2}, "compiled")
@@ -64,8 +67,8 @@ USE_THE_FILES = """
 """
 
 
-@pytest.mark.parametrize("commit", RELEASES)
-def test_what_a_release_wrote_still_opens(project, commit):
+def check_out(project, commit):
+    """The variables under which a process imports that release."""
     if jax.__version_info__[:3] > RELEASES[commit]:
         pytest.skip("that release does not run on this JAX")
     archive = subprocess.run(["git", "archive", commit, "jaxcache"], cwd=ROOT, capture_output=True)
@@ -73,7 +76,12 @@ def test_what_a_release_wrote_still_opens(project, commit):
         pytest.skip("this copy has no git history")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(project.root / "release", filter="data")
-    search = {"PYTHONPATH": f"{project.root / 'release'}:{ROOT / 'tests' / 'support'}"}
+    return {"PYTHONPATH": f"{project.root / 'release'}:{ROOT / 'tests' / 'support'}"}
+
+
+@pytest.mark.parametrize("commit", RELEASES)
+def test_what_a_release_wrote_still_opens(project, commit):
+    search = check_out(project, commit)
     project.script(MODEL + WRITE)
     written = project.run(**search)
     project.cli("pack", "bundle.zip", **search)
@@ -91,4 +99,23 @@ def test_what_a_release_wrote_still_opens(project, commit):
     project.cli("explain")
 
     project.script(MODEL + USE_THE_FILES)
-    assert project.run().shown == [["int", "17"]]
+    opened = project.run()
+    assert opened.shown == [["int", "17"]]
+    assert ("main.py" in opened.stdout) == (commit != "0387c66"), "its events had no source"
+
+
+def test_a_releases_parcel_and_playlist_still_fill_an_empty_disk(project):
+    project.script("""
+        jaxcache.initialize_cache(strict=True)
+        show([jax.jit(lambda x: x + n)(1.0) for n in range(12)])
+        print("release" in jaxcache.__file__)
+    """)
+    remote = {"JAXCACHE_REMOTE": project.root / "remote"}
+    written = project.run(**check_out(project, "14f653c"), **remote)
+    shutil.rmtree(project.cache)
+    programs = list(project.root.glob("remote/*/*/*.program"))
+    for program in programs:  # So that only the parcel can serve them.
+        program.unlink()
+    later = project.run(**remote)
+    assert (written.stdout.split(), later.stdout.split()) == (["True"], ["False"])
+    assert (len(programs), later.hits, later.compiles, later.shown) == (12, 12, 0, written.shown)
