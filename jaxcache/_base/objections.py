@@ -40,6 +40,9 @@ _CURES = {
     Cause.UNREACHED_CODE: "Import that code as a module.",
     Cause.SIDE_EFFECT: "Move that side effect out of the function.",
     Cause.SHARED_OUTPUT: "Print or log in the outer function, or not at all.",
+    Cause.UNWATCHED_TRACE: (
+        "A later run watches that trace too, unless it is made for a function that declines."
+    ),
     Cause.STALE_MEMO: "Pass that value as an argument.",
     Cause.UNCOPYABLE: "Make that object outside the function.",
     Cause.LIMIT: "Pass the data as an argument.",

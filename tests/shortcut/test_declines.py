@@ -133,3 +133,16 @@ def test_a_call_whose_trace_is_needed_later_stops_paying_for_its_guards(project)
     assert [each.outcome for each in firsts[1:]] == ["skipped", "hit", "hit", "skipped"]
     assert "needs its trace later" in firsts[2].trace_reason
     assert [run.stdout.split() for run in runs] == [["9.0", "6.0"]] * 3 + [["9.0", "False"]] * 2
+
+
+def test_a_helper_that_was_traced_unwatched_is_cured_by_later_runs_as_promised(project):
+    project.script("""
+        jaxcache.initialize_cache()
+        helper = jax.jit(lambda x: x * 2)
+        def f(x): return helper(x) + 1
+        jax.eval_shape(helper, 1.0)
+        show(cached_jit(f)(1.0))
+    """)
+    first, _, third = project.run(), project.run(), project.run()
+    assert "A later run watches that trace too" in first.events[-1]["advice"]
+    assert (third.events[-1]["outcome"], third.shown) == ("skipped", first.shown)
