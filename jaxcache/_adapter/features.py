@@ -200,6 +200,7 @@ HOISTING = Feature(
     core.ShapedArray; core.no_effects; core.physical_aval; core.shaped_abstractify
     dtypes.canonicalize_value; interpreters.pxla.MeshExecutable.shard_const_args
     core.pytype_aval_mappings; source_info_util.user_frames -> traceback
+    interpreters.partial_eval.dce_jaxpr_consts -> jaxpr used_outputs instantiate
     """,
     JAXPR_KEY,
 )

@@ -130,6 +130,20 @@ def test_a_sweep_compiles_nothing_from_the_third_value_on(project, name):
     audit(project.cache)
 
 
+@pytest.mark.parametrize("keep_unused", [False, True])
+def test_a_run_with_the_setting_off_counts_as_the_first_value(project, keep_unused):
+    project.script(f"""
+        jaxcache.initialize_cache()
+        k = float(sys.argv[1])
+        def f(x, unused):  # `grad` leaves dead code, here with a constant of its own.
+            return x - k * jax.grad(lambda x: (jnp.sin(x) * np.arange(3.0)).sum() + k)(x)
+        print(jax.jit(f, keep_unused={keep_unused})(np.zeros(3), 1.0).tolist())
+    """)
+    runs = [project.run("main.py", 1), *(project.run("main.py", k, **ON) for k in (2, 3))]
+    assert list(map(numbers, runs)) == [[0, -k, -2 * k] for k in (1, 2, 3)]
+    assert [outcomes(run) for run in runs] == [["miss"], ["miss"], ["hit"]]
+
+
 def test_the_values_of_one_process_share_a_program(project):
     project.script(AROUND.format(PROGRAMS["at any depth"]))
     run = project.run("main.py", *VALUES, **ON, JAXCACHE_VERIFY=1)

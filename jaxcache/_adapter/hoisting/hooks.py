@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 from jax._src import dtypes
-from jax._src.interpreters import mlir, pxla
+from jax._src.interpreters import mlir, partial_eval, pxla
 
 from jaxcache._adapter import authors, backends, by_name, origin
 from jaxcache._adapter.hoisting import packs, rewrite
@@ -24,13 +24,19 @@ class Program:
     def function(self) -> str:
         return self.arguments["fun_name"]
 
-    @property
+    @functools.cached_property
     def jaxpr(self) -> Any:
-        return self.arguments["closed_jaxpr"]
+        """Without dead code, as when a run with hoisting off notes its constants."""
+        closed = self.arguments["closed_jaxpr"]
+        if self.arguments.get("keep_unused", True):  # From jax 0.12.2, the caller removes it.
+            return closed
+        used = [True] * len(closed.jaxpr.outvars)
+        live, _, _ = partial_eval.dce_jaxpr_consts(closed.jaxpr, used, instantiate=True)
+        return closed.replace(jaxpr=live, consts=closed.consts)
 
     @property
     def is_jaxs_own(self) -> bool:
-        return not authors.of_jaxpr(self.jaxpr).source
+        return not authors.of_jaxpr(self.arguments["closed_jaxpr"]).source
 
     def lower(self) -> Any:
         return self.lower_sharding_computation(**self.arguments)
