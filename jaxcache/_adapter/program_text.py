@@ -1,6 +1,7 @@
 """A program as a person would read it: its arguments, and its StableHLO as text."""
 
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 _DTYPES = {"i1": "bool", "complex<f32>": "c64", "complex<f64>": "c128"}
@@ -32,13 +33,31 @@ def text(module: Any) -> str:
     return module.operation.get_asm(large_elements_limit=16, enable_debug_info=False)
 
 
+def stack_at(module: Any, line_number: int) -> Iterator[tuple[str, int]]:
+    """The files and lines, innermost first, that made an operation in `text(module)`."""
+    located = module.operation.get_asm(large_elements_limit=16, enable_debug_info=True)
+    aliases = dict(re.findall(r"(?m)^(#loc\d*) = (.*)", located))
+    lines = [line for line in located.splitlines() if not line.startswith("#loc")]
+    pending = re.findall(r"loc\((#loc\d*)\)$", "".join(lines[line_number - 1 : line_number]))
+    while pending:
+        location = aliases[pending.pop()]
+        if match := re.match(r'loc\("([^"]*)":(\d+)', location):
+            yield _unescaped(match[1]), int(match[2])
+        else:
+            pending += re.findall(r"#loc\d*", re.sub(r'"[^"]*"', "", location))[::-1]
+
+
 def _name(location: str) -> str:
     match = re.match(r'loc\("([^"]*)"', location)
     if not match:
         return ""
+    return re.sub(r"\['([^']*)'\]", r'["\1"]', _unescaped(match[1]))
+
+
+def _unescaped(literal: str) -> str:
     # MLIR prints each byte beyond ASCII as a backslash and two hex digits.
-    raw = re.sub(rb"\\([0-9A-F]{2})", lambda m: bytes.fromhex(m[1].decode()), match[1].encode())
-    return re.sub(r"\['([^']*)'\]", r'["\1"]', raw.decode(errors="replace"))
+    raw = re.sub(rb"\\([0-9A-F]{2})", lambda m: bytes.fromhex(m[1].decode()), literal.encode())
+    return raw.decode(errors="replace")
 
 
 def _type(tensor: str) -> str:

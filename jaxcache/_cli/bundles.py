@@ -24,6 +24,8 @@ def pack(cache: Cache, options: Namespace) -> int:
     files = {item.file for item in used + notes if item.kind not in ("journal", "xla")}
     done = bundle.pack(cache.directory, files, options.file, cache.settings.secret)
     _report(done, "Packed", f"into {options.file}", options)
+    if not (items or options.json):
+        output.line(f"Nothing is stored in {cache.settings.directory}.")
     return OK  # The bundle is sound, and a damaged entry was only ever a miss.
 
 
@@ -39,6 +41,8 @@ def _report(done: bundle.Transfer, verb: str, where: str, options: Namespace) ->
         return output.as_json(dataclasses.asdict(done))
     for name, problem in done.refused.items():
         print(printable(f"jaxcache: refused {name}: {problem}"), file=sys.stderr)
-    entries = output.count(done.entries, "entry", "entries")
-    rest = f" {done.left_out:,} did not fit or were there already." if done.left_out else ""
-    output.line(f"{verb} {entries} ({format_size(done.bytes)}) {where}.{rest}")
+    programs = output.count(done.programs, "program")
+    others = output.count(done.entries - done.programs, "other entry", "other entries")
+    output.line(f"{verb} {programs} and {others} ({format_size(done.bytes)}) {where}.")
+    if too_many := done.left_out - done.already_here:
+        output.line(f"{too_many:,} more did not fit under the cache's size bound.")

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import signal
 import sys
 import tempfile
@@ -31,9 +32,11 @@ def run(cache: Cache, options: Namespace) -> int:
         except OSError:
             said, may_have_missed = "jaxcache: no count, for want of a temporary folder", True
     has_missed = options.fail_on_miss and may_have_missed and status == 0
-    hint = "\njaxcache: failing, as asked. See `jaxcache explain`." if has_missed else ""
+    if has_missed:
+        explain = ["jaxcache", "explain", *(["--dir", options.dir] if "dir" in options else [])]
+        said += f"\njaxcache: failing, because of --fail-on-miss. See `{shlex.join(explain)}`."
     with contextlib.suppress(OSError):
-        print(said + hint, file=sys.stderr, flush=True)
+        print(said, file=sys.stderr, flush=True)
     if status < 0:  # Die as the program did, so that a shell or a scheduler sees the same.
         with contextlib.suppress(OSError):
             signal.signal(-status, signal.SIG_DFL)

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 Arguments = Sequence[Sequence[str]]
 """For each argument: its name, its type and its placement."""
@@ -63,18 +63,23 @@ def reshaped_argument(old: Arguments, new: Arguments) -> str | None:
     return None
 
 
-def in_text(old: str, new: str) -> tuple[str, bool]:
-    """Where two programs first differ, and whether that is in a constant."""
+def in_text(old: str, new: str, place_of: Callable[[int], str]) -> tuple[str, bool]:
+    """Where two programs first differ, and whether that is in a constant.
+
+    `place_of` gives the user's file and line for a line of `new`, if it knows them.
+    """
     pairs = itertools.zip_longest(old.splitlines(), new.splitlines(), fillvalue="")
-    for number, (before, after) in enumerate(pairs, 1):
-        if before != after:
-            before, after = before.strip(), after.strip()
-            pairs_of_letters = enumerate(zip(before, after, strict=False))
-            start = next((i for i, (a, b) in pairs_of_letters if a != b), len(before))
-            where = f"`{_around(before, start)}` -> `{_around(after, start)}`"
-            is_constant = all("stablehlo.constant" in line for line in (before, after))
-            return f"its StableHLO first differs at line {number}: {where}", is_constant
-    return "a large baked-in constant changed", True
+    changed = ((n, a.strip(), b.strip()) for n, (a, b) in enumerate(pairs, 1) if a != b)
+    if not (first_two := list(itertools.islice(changed, 2))):
+        return "a large baked-in constant changed", True
+    # A function's signature only sums up what differs in its body.
+    number, before, after = first_two[-1 if first_two[0][2].startswith("func.func") else 0]
+    pairs_of_letters = enumerate(zip(before, after, strict=False))
+    start = next((i for i, (a, b) in pairs_of_letters if a != b), len(before))
+    near = f" near {place}" if (place := place_of(number)) else ""
+    lines = f"StableHLO `{_around(before, start)}` -> `{_around(after, start)}`"
+    is_constant = all("stablehlo.constant" in line for line in (before, after))
+    return f"the traced operations changed{near}: {lines}", is_constant
 
 
 def is_reordered(old: str, new: str) -> bool:

@@ -7,6 +7,7 @@ import zstandard
 
 from jaxcache._adapter import program_text
 from jaxcache._adapter.compile_hooks import Request
+from jaxcache._base import places
 from jaxcache._base.objections import Cause, cure_for
 from jaxcache._base.signals import suppress
 from jaxcache._compile.key import entry_name
@@ -93,6 +94,7 @@ class Miss:
         self._store = store
         self._function = request.function
         self._history = history
+        self._module = request.module
         self._text = program_text.text(request.module)
         self._new = Record(key, parts, program_text.arguments(request.module))
         self.advice = self.setting = ""
@@ -144,7 +146,7 @@ class Miss:
         is_same_jax = all(old.parts.get(n) == new.parts[n] for n in ("jax", "jaxlib", "backend"))
         if old.parts["program"] != new.parts["program"] and is_same_jax and not in_arguments:
             if old_text := self._text_of(old):
-                where, is_constant = differences.in_text(old_text, self._text)
+                where, is_constant = differences.in_text(old_text, self._text, self._place_of)
                 found.append(where)
                 cause = _CONSTANT if is_constant else None
                 if differences.is_reordered(old_text, self._text):
@@ -153,9 +155,13 @@ class Miss:
                         None,
                     )
             else:
-                found.append("its StableHLO changed")
+                found.append("the traced operations changed")
         self._new = new._replace(cause=cause or "")
         return differences.in_short(found + in_arguments)
+
+    def _place_of(self, line_number: int) -> str:
+        stack = program_text.stack_at(self._module, line_number)
+        return places.short(places.nearest_users_line(stack))
 
     def _advise(self, records: list[Record]) -> None:
         cause = self._new.cause

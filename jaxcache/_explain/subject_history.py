@@ -26,7 +26,7 @@ def remember(
 def what_changed(store: Store, place: object, new: dict[str, str]) -> Objection:
     entry, _ = store.get(_name(place))
     if entry is None:
-        return Objection("it has no shortcut yet")
+        return Objection("jaxcache had yet to learn what it reads")
     old = entry.header["parts"]
     label = next((label for label in new | old if old.get(label) != new.get(label)), None)
     if label is None:

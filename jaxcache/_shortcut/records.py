@@ -121,15 +121,24 @@ def find(
             if entry and time.time() < entry.header["until"]:
                 rows = entry.header["objections"]
                 return Decline(tuple(Objection(text, Cause[c], Place(*p)) for text, c, p in rows))
-        misfits.append((not guards.is_decline, check.progress, problem, check))
-    if not misfits:
-        return None
-    *_, problem, check = max(misfits, key=lambda misfit: misfit[:2])
-    return (
-        Objection(problem)
-        if problem
-        else check.difference() or Objection("its shortcut was evicted")
-    )
+        misfits.append(_Misfit(guards.is_decline, problem, check))
+    return _what_changed(misfits) if misfits else None
+
+
+class _Misfit(NamedTuple):
+    is_decline: bool
+    problem: str
+    """With the entry, if the guards led to one."""
+    check: checker.Check
+
+
+def _what_changed(misfits: Sequence[_Misfit]) -> Objection:
+    """Against the earlier trace that is most like this call."""
+    best = min((each.is_decline, -each.check.progress) for each in misfits)
+    tied = (each for each in misfits if (each.is_decline, -each.check.progress) == best)
+    differences = ((*each.check.difference(), each.problem) for each in tied)
+    _, change, problem = min(differences, key=lambda difference: difference[0])
+    return Objection(problem) if problem else change or Objection("its shortcut was evicted")
 
 
 def save(
@@ -191,7 +200,9 @@ def _put_guard_lists(
     remote: bool = True,
     dropped: GuardList | None = None,
 ) -> bool:
-    known = _guard_lists(store, subject, remote)
+    known = list(_guard_lists(store, subject, remote))
+    if replaced := next((old for old in known if old.identity == first.identity), None):
+        first = first._replace(stored=first.stored.after(replaced.stored))
     lists = [first, *(old for old in known if old.identity != first.identity and old != dropped)]
     rows = [(tuple(each.stored), each.is_decline) for each in lists[:_MAX_GUARD_LISTS]]
     header = {"schema": SCHEMA, "function": subject.name}

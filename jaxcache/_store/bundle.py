@@ -34,10 +34,19 @@ class BundleError(Exception):
 @dataclasses.dataclass
 class Transfer:
     entries: int = 0
+    programs: int = 0
+    """Among the entries."""
     bytes: int = 0
     left_out: int = 0
     """For lack of room, or because the cache had them."""
+    already_here: int = 0
+    """Among those left out: notes, of which the cache keeps its own."""
     refused: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def count(self, name: str, size: int) -> None:
+        self.entries += 1
+        self.programs += name.endswith(".program")
+        self.bytes += size
 
 
 def pack(directory: Directory, files: Iterable[StoredFile], path: Path, secret: str) -> Transfer:
@@ -53,7 +62,7 @@ def pack(directory: Directory, files: Iterable[StoredFile], path: Path, secret: 
                 continue
             bundle.writestr(f"entries/{file.name}", data)
             last_uses[file.name] = file.last_use_ns
-            done.entries, done.bytes = done.entries + 1, done.bytes + len(data)
+            done.count(file.name, len(data))
         bundle.writestr(_MANIFEST, json.dumps({"format": FORMAT_VERSION, "entries": last_uses}))
     return done
 
@@ -72,6 +81,7 @@ def unpack(directory: Directory, path: Path, secret: str) -> Transfer:
                 data = _member(bundle, name, directory.max_size)
                 entry.decode(name, data, secret)
                 if name.endswith(entry.NOTES) and name in directory:
+                    done.already_here += 1
                     continue
                 was_here = name in directory
                 directory.write(name, [data])
@@ -82,7 +92,7 @@ def unpack(directory: Directory, path: Path, secret: str) -> Transfer:
                 done.refused[name] = str(problem)
     for name, (size, was_here) in written.items():
         if name in directory:
-            done.entries, done.bytes = done.entries + 1, done.bytes + size
+            done.count(name, size)
             if not was_here:  # Unpacking is no use, or `prune --unused-since` would keep it all.
                 directory.touch(name, min(max(1, last_uses[name]), time.time_ns()))
     done.left_out = len(last_uses) - done.entries - len(done.refused)

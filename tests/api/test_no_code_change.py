@@ -34,6 +34,7 @@ def test_run_caches_a_program_and_its_children(project):
     cold = project.cli(*command, check=False, PYTHONPATH=search, JAXCACHE_DIR=None)
     assert (cold.returncode, cold.stdout) == (3, "float64\n" * 2)
     assert cold.stderr.startswith("jaxcache: 0 hits (0 without tracing), 2 misses")
+    assert cold.stderr.endswith("See `jaxcache explain --dir ../cache`.\n")
     assert len({event["process"] for event in project.ask("report")["events"]}) == 2
     warm = project.cli(*command, PYTHONPATH=search, JAXCACHE_DIR=None, JAXCACHE_READONLY=1)
     assert re.fullmatch(

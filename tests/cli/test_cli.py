@@ -210,6 +210,16 @@ def test_a_bundle_warms_another_machine(used):
     audit(used.cache, 9000)
 
 
+def test_pack_and_unpack_say_what_they_moved(used):
+    programs = f"{len(used.entries())} programs and "
+    assert used.cli("pack", "all.zip").stdout.startswith(f"Packed {programs}")
+    (again,) = used.cli("unpack", "all.zip").stdout.splitlines()
+    assert again.startswith(f"Unpacked {programs}")
+    small = used.cli("unpack", "--dir", "small", "all.zip", JAXCACHE_MAX_SIZE=9000)
+    assert "did not fit" in small.stdout
+    assert "Nothing is stored in" in used.cli("pack", "--dir", "mistyped", "none.zip").stdout
+
+
 def test_a_bundle_of_format_1_still_opens(project):
     assert (
         project.ask("unpack", Path(__file__).parents[1] / "formats" / "bundle-1.zip")["refused"]

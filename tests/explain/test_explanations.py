@@ -211,6 +211,39 @@ def test_a_miss_is_compared_with_the_nearest_program(project):
     assert re.search("exponential.* -> .*erf", events_of(run, "steps")[-1].reason)
 
 
+def test_a_changed_operation_is_placed_at_the_users_line(project):
+    project.write(
+        "modèle.py", "import jax\ndef layer(x, name):\n    return getattr(jax.numpy, name)(x)"
+    )
+    project.script("""
+        from modèle import layer
+        jaxcache.initialize_cache()
+        def f(x, name, size):
+            x = jax.lax.fori_loop(0, 3, lambda _, x: layer(x + 1, name), x)
+            return jnp.broadcast_to(x, size)
+        for name, size in [("sin", 2), ("cos", 2), ("cos", 3)]:
+            jax.jit(f, static_argnums=(1, 2))(1.0, name, size)
+    """)
+    _, edited, resized = (event.reason for event in events_of(project.run()))
+    assert re.match("the traced operations changed near modèle.py:3: .*sine.* -> .*cosine", edited)
+    assert re.match("the traced operations changed near main.py:12: .*2xf32.* -> .*3xf32", resized)
+
+
+@pytest.mark.parametrize("other", ["jnp.cos(x)", "jnp.sin(x)"])
+def test_a_trace_is_compared_with_the_nearest_earlier_one(project, other):
+    """Not with the latest, whether that read the same things or others."""
+    program = """
+        SCALE, RATE = map(float, sys.argv[1:])
+        def helper(x): return {} * SCALE
+        def f(x): return helper(x) * RATE
+        cached_jit(f)(1.0)
+    """
+    for body, scale, rate in [("jnp.sin(x)", 1, 1), (other, 2, 1), ("jnp.sin(x)", 1, 3)]:
+        project.script(program.format(body))
+        (event,) = events_of(project.run("main.py", scale, rate))
+    assert event.trace_reason == "global RATE in main.py changed"
+
+
 def test_explain_shows_the_last_run_unless_asked_for_more(project):
     for width in (1, 2):
         train(project, width=width)

@@ -13,18 +13,27 @@ from jaxcache._guards.model import naming
 from jaxcache._guards.model.read import KINDS, Root
 from jaxcache._guards.model.read_set import ReadSet
 
+_RECORDINGS_KEPT = 4
+
 
 class StoredGuards(NamedTuple):
     guards: bytes
     marks: bytes
     """Of the values as last recorded, to say what has changed since."""
     has_import: bool
+    earlier_marks: tuple[bytes, ...] = ()
+    """Of a few recordings before that one, the newest first."""
 
     @classmethod
     def of(cls, found: ReadSet) -> "StoredGuards":
         rows = [(kind.__name__, *rest) for kind, *rest in found.guards]
         has_import = any(guard.kind.imports for guard in found.guards)
         return cls(marshal.dumps(rows, 2), marshal.dumps(found.marks(), 2), has_import)
+
+    def after(self, old: "StoredGuards") -> "StoredGuards":
+        """To store in place of the same guards with other values."""
+        marks = dict.fromkeys((self.marks, old.marks, *old.earlier_marks))
+        return self._replace(earlier_marks=tuple(marks)[1:_RECORDINGS_KEPT])
 
 
 class Check(NamedTuple):
@@ -36,8 +45,11 @@ class Check(NamedTuple):
     misfit: Objection | None
     """Why the objects no longer fit the guards. If they do, `found.digest()` decides."""
 
-    def difference(self) -> Objection | None:
-        return _first_change(self.found, self.stored) or self.misfit
+    def difference(self) -> tuple[int, Objection | None]:
+        """From the nearest recording: how many values have changed, and the first of them."""
+        recordings = (self.stored.marks, *self.stored.earlier_marks)
+        changes = min((_changes(self.found, marks) for marks in recordings), key=len)
+        return len(changes), _changed(self.found, changes[0]) if changes else self.misfit
 
 
 def check(stored: StoredGuards, roots: Sequence[Root], describer: Describer) -> Check:
@@ -46,7 +58,8 @@ def check(stored: StoredGuards, roots: Sequence[Root], describer: Describer) -> 
     for name, subject, key, shape in rows:
         kind = KINDS[name]
         # Past a change the trace may take another path, so import nothing in its name.
-        if kind.imports and key not in sys.modules and (misfit := _first_change(found, stored)):
+        if kind.imports and key not in sys.modules and (changes := _changes(found, stored.marks)):
+            misfit = _changed(found, changes[0])
             break
         try:
             found.read(kind, subject, key)
@@ -61,9 +74,9 @@ def check(stored: StoredGuards, roots: Sequence[Root], describer: Describer) -> 
     return Check(found, stored, len(found.guards) / len(rows), misfit)
 
 
-def _first_change(found: ReadSet, stored: StoredGuards) -> Objection | None:
-    pairs = enumerate(zip(found.marks(), marshal.loads(stored.marks), strict=False))
-    return next((_changed(found, index) for index, (new, old) in pairs if new != old), None)
+def _changes(found: ReadSet, marks: bytes) -> list[int]:
+    pairs = enumerate(zip(found.marks(), marshal.loads(marks), strict=False))
+    return [index for index, (new, old) in pairs if new != old]
 
 
 def _changed(found: ReadSet, index: int) -> Objection:
