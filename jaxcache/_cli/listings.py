@@ -138,6 +138,8 @@ def _explain_in_a_table(rows: list[dict[str, Any]], options: Namespace) -> None:
         what = "calls such as jnp.ones(3), outside any jit"
         cells.append(_cells(eager[0], count, outcomes, sum(map(_cost, eager)), what))
     output.table(("When", "Cost", "Function", "Where", "Outcome", "Why"), cells, right=(0, 1))
+    if any(" changed" in row[-1] or " -> " in row[-1] for row in cells):
+        print("\nChanges are from the most similar version in the cache, which may be an old one.")
 
 
 def _cost(row: dict[str, Any]) -> float:

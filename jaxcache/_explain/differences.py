@@ -77,9 +77,10 @@ def in_text(old: str, new: str, place_of: Callable[[int], str]) -> tuple[str, bo
     pairs_of_letters = enumerate(zip(before, after, strict=False))
     start = next((i for i, (a, b) in pairs_of_letters if a != b), len(before))
     near = f" near {place}" if (place := place_of(number)) else ""
-    lines = f"StableHLO `{_around(before, start)}` -> `{_around(after, start)}`"
-    is_constant = all("stablehlo.constant" in line for line in (before, after))
-    return f"the traced operations changed{near}: {lines}", is_constant
+    lines = f"StableHLO had `{_around(before, start)}`, and now has `{_around(after, start)}`"
+    if all("stablehlo.constant" in line for line in (before, after)):
+        return f"a baked-in number or array changed{near}. {lines}", True
+    return f"the code or a static argument changed{near}. {lines}", False
 
 
 def is_reordered(old: str, new: str) -> bool:
@@ -95,7 +96,7 @@ def lines_apart(old: str, new: str) -> int:
 
 def _around(line: str, position: int) -> str:
     start, end = max(0, position - 60), position + 60
-    return ("..." if start else "") + line[start:end] + ("..." if end < len(line) else "")
+    return ("... " if start else "") + line[start:end] + (" ..." if end < len(line) else "")
 
 
 def in_short(found: list[str]) -> str:

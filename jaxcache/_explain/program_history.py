@@ -155,7 +155,7 @@ class Miss:
                         None,
                     )
             else:
-                found.append("the traced operations changed")
+                found.append("the code, a static argument or a baked-in value changed")
         self._new = new._replace(cause=cause or "")
         return differences.in_short(found + in_arguments)
 

@@ -55,17 +55,30 @@ def since_earlier_compiles(store: Store, function: str, jaxpr: Any) -> Change | 
     records.save(store, name, function, record.with_later(new))
     changed = [survey.constants[position] for position in positions]
     subject = "a constant" if len(changed) == 1 else f"{len(changed)} constants"
-    reason = f"{subject} changed at {', '.join(places_of(changed)[:_PLACES_NAMED])}"
-    if not (value := changed[0].array()).shape and value.nbytes <= records.FINGERPRINT_BYTES:
-        reason += f" ({records.value_in(old, positions[0], value.dtype)!s} -> {value[()]!s})"
+    values: dict[str, str] = {}  # For each place, those of its first constant.
+    for position, constant in zip(positions, changed[:_CONSTANTS_LOOKED_UP], strict=False):
+        values.setdefault(places_of([constant])[0], _old_and_new(old, position, constant))
+    named = [place + pair for place, pair in values.items()][:_PLACES_NAMED]
+    reason = f"{subject} changed at {', '.join(named)}"
     if any(each.needed_by for each in changed):
         return Change(reason)
     advice = f"To compile once for all values, set {_SETTING}, or {_cure_in_code(changed)}."
     return Change(reason, advice, _SETTING)
 
 
+def _old_and_new(old: bytes, position: int, constant: Constant) -> str:
+    if (value := constant.array()).shape or value.nbytes > records.FINGERPRINT_BYTES:
+        return ""
+    return f" ({records.value_in(old, position, value.dtype)!s} -> {value[()]!s})"
+
+
 def _cure_in_code(changed: Sequence[Constant]) -> str:
-    paths = {path for each in changed[:_CONSTANTS_LOOKED_UP] for path, _ in each.lines()}
-    folders = {folder for path in paths for folder in path.split(os.sep)}
+    """A library's own cure, if that one serves them all."""
+    cures = {_cure_for(each) for each in changed[:_CONSTANTS_LOOKED_UP]}
+    return cures.pop() if len(cures) == 1 else "pass those values as ordinary arguments"
+
+
+def _cure_for(constant: Constant) -> str:
+    folders = {folder for path, _ in constant.lines() for folder in path.split(os.sep)}
     cures = (cure for library, cure in _CURES_BY_LIBRARY.items() if library in folders)
     return next(cures, "pass that value as an ordinary argument")

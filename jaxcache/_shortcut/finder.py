@@ -42,7 +42,7 @@ def find(store: Store, target: Target, framework: Framework, is_held: bool = Fal
     if isinstance(found, Objection) or subject is None:
         return Lookup(subject, None, (found,))  # type: ignore[arg-type]
     if target.repeats_text and not found.header["has_all_text"]:
-        reason = "its shortcut is from cached_jit, which keeps no printed text"
+        reason = "it last ran under cached_jit, which does not keep what it prints"
         return Lookup(subject, None, (Objection(reason),))
     if found.check_seconds > max(found.header["trace_seconds"], _NOTICEABLE_SECONDS):
         _step_aside(store, subject, found)

@@ -43,7 +43,7 @@ def test_edits_between_runs(project):
     )
 
     reason = train(project, rate=0.25, op="cos").event.reason
-    assert re.search("the function f changed; .*stablehlo.sine.* -> .*stablehlo.cosine", reason)
+    assert re.search("the function f changed; .*stablehlo.sine.* now .*stablehlo.cosine", reason)
 
     flags = "--xla_cpu_enable_fast_math=true --xla_disable_hlo_passes=hunter2hunter2"
     assert train(project, XLA_FLAGS=flags).event.reason == (
@@ -208,7 +208,26 @@ def test_a_miss_is_compared_with_the_nearest_program(project):
     """)
     run = project.run()
     assert events_of(run, "numbers")[-1].reason == "a constant changed at main.py:13 (5.0 -> 6.0)"
-    assert re.search("exponential.* -> .*erf", events_of(run, "steps")[-1].reason)
+    assert re.search("exponential.* now .*erf", events_of(run, "steps")[-1].reason)
+
+
+def test_each_changed_constant_has_its_own_values_and_a_cure_that_fits_all(project):
+    project.write("site-packages/optax/__init__.py", "def scale(x, rate): return x * rate")
+    project.script("""
+        sys.path.insert(0, os.path.abspath("site-packages"))
+        import optax
+        jaxcache.initialize_cache()
+        for decay, rate in [(1.0, 5.0), (1.0, 6.0), (2.0, 7.0)]:
+            def f(x):
+                x = x + decay
+                return optax.scale(x, rate)
+            jax.jit(f)(1.0)
+    """)
+    _, one, both = events_of(project.run())
+    assert "optax.inject_hyperparams" in one.advice
+    assert both.reason == "2 constants changed at main.py:13 (1.0 -> 2.0), main.py:14 (6.0 -> 7.0)"
+    assert both.advice.endswith("pass those values as ordinary arguments.")
+    assert project.cli("explain").stdout.endswith("which may be an old one.\n")
 
 
 def test_a_changed_operation_is_placed_at_the_users_line(project):
@@ -225,8 +244,8 @@ def test_a_changed_operation_is_placed_at_the_users_line(project):
             jax.jit(f, static_argnums=(1, 2))(1.0, name, size)
     """)
     _, edited, resized = (event.reason for event in events_of(project.run()))
-    assert re.match("the traced operations changed near modèle.py:3: .*sine.* -> .*cosine", edited)
-    assert re.match("the traced operations changed near main.py:12: .*2xf32.* -> .*3xf32", resized)
+    assert re.match("the code or .* near modèle.py:3. .*sine.* now .*cosine", edited)
+    assert re.match(".* static argument changed near main.py:12. .*2xf32.* now .*3xf32", resized)
 
 
 @pytest.mark.parametrize("other", ["jnp.cos(x)", "jnp.sin(x)"])

@@ -142,7 +142,7 @@ class Global(Read):
 
 
 class Cell(Read):
-    template = "closure variable {key}"
+    template = "closure variable {key} of {function}"
     step = "{key}"
 
     @staticmethod
