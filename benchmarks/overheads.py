@@ -33,7 +33,10 @@ print(100 * spent / (time.perf_counter() - start - spent))
 GUARDS = """
 import time, jax, jaxcache, numpy as np
 tables = [np.full(62_500_000, n, np.float32) for n in range(4)]
-step = jaxcache.cached_jit(lambda x: x * sum(float(table[0]) for table in tables))
+@jaxcache.cached_jit
+def step(x):
+    time.sleep(2)  # A trace that is quicker than its guards is not skipped.
+    return x * sum(float(table[0]) for table in tables)
 jax.devices()
 start = time.perf_counter()
 step(1.0)
