@@ -35,7 +35,7 @@ import time, jax, jaxcache, numpy as np
 tables = [np.full(62_500_000, n, np.float32) for n in range(4)]
 @jaxcache.cached_jit
 def step(x):
-    time.sleep(2)  # A trace that is quicker than its guards is not skipped.
+    sum(range(10**8))  # A trace that takes less CPU time than its guards is not skipped.
     return x * sum(float(table[0]) for table in tables)
 jax.devices()
 start = time.perf_counter()
