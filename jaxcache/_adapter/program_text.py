@@ -29,13 +29,15 @@ def arguments(module: Any) -> list[Argument]:
     ]
 
 
-def text(module: Any) -> str:
-    return module.operation.get_asm(large_elements_limit=16, enable_debug_info=False)
+def text(module: Any, with_locations: bool = False) -> str:
+    return module.operation.get_asm(large_elements_limit=16, enable_debug_info=with_locations)
 
 
 def stack_at(module: Any, line_number: int) -> Iterator[tuple[str, int]]:
     """The files and lines, innermost first, that made an operation in `text(module)`."""
-    located = module.operation.get_asm(large_elements_limit=16, enable_debug_info=True)
+    # An operation ends in `loc(#loc7)`. A line `#loc7 = ...` then gives a file and line, or
+    # refers to further such names, a callee before its caller.
+    located = text(module, with_locations=True)
     aliases = dict(re.findall(r"(?m)^(#loc\d*) = (.*)", located))
     lines = [line for line in located.splitlines() if not line.startswith("#loc")]
     pending = re.findall(r"loc\((#loc\d*)\)$", "".join(lines[line_number - 1 : line_number]))

@@ -44,5 +44,5 @@ def _report(done: bundle.Transfer, verb: str, where: str, options: Namespace) ->
     programs = output.count(done.programs, "program")
     others = output.count(done.entries - done.programs, "other entry", "other entries")
     output.line(f"{verb} {programs} and {others} ({format_size(done.bytes)}) {where}.")
-    if too_many := done.left_out - done.already_here:
-        output.line(f"{too_many:,} more did not fit under the cache's size bound.")
+    if without_room := done.left_out - done.already_here:
+        output.line(f"{without_room:,} more did not fit under the cache's size bound.")

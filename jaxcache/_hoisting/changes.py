@@ -67,6 +67,8 @@ def since_earlier_compiles(store: Store, function: str, jaxpr: Any) -> Change | 
 
 
 def _old_and_new(old: bytes, position: int, constant: Constant) -> str:
+    if constant.aval.shape:  # Asked first, so that no array is copied from its device again.
+        return ""
     if (value := constant.array()).shape or value.nbytes > records.FINGERPRINT_BYTES:
         return ""
     return f" ({records.value_in(old, position, value.dtype)!s} -> {value[()]!s})"

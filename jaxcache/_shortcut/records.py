@@ -202,7 +202,7 @@ def _put_guard_lists(
 ) -> bool:
     known = list(_guard_lists(store, subject, remote))
     if replaced := next((old for old in known if old.identity == first.identity), None):
-        first = first._replace(stored=first.stored.after(replaced.stored))
+        first = first._replace(stored=first.stored.replacing(replaced.stored))
     lists = [first, *(old for old in known if old.identity != first.identity and old != dropped)]
     rows = [(tuple(each.stored), each.is_decline) for each in lists[:_MAX_GUARD_LISTS]]
     header = {"schema": SCHEMA, "function": subject.name}

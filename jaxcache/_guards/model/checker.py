@@ -30,8 +30,8 @@ class StoredGuards(NamedTuple):
         has_import = any(guard.kind.imports for guard in found.guards)
         return cls(marshal.dumps(rows, 2), marshal.dumps(found.marks(), 2), has_import)
 
-    def after(self, old: "StoredGuards") -> "StoredGuards":
-        """To store in place of the same guards with other values."""
+    def replacing(self, old: "StoredGuards") -> "StoredGuards":
+        """These guards, with the marks of `old`, which is the same guards with other values."""
         marks = dict.fromkeys((self.marks, old.marks, *old.earlier_marks))
         return self._replace(earlier_marks=tuple(marks)[1:_RECORDINGS_KEPT])
 
